@@ -1,0 +1,1 @@
+//! A scratch folder for each claim.

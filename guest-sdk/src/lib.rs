@@ -1,0 +1,1 @@
+//! Write a wasdra guest in Rust.

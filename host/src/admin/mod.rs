@@ -1,0 +1,1 @@
+//! The admin socket, through which commands reach a running host.

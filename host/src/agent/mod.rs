@@ -1,0 +1,1 @@
+//! Runs the configured drivers, and replaces them.

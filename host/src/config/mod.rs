@@ -1,0 +1,1 @@
+//! The file given to `--config`.

@@ -1,0 +1,1 @@
+//! One driver's devices, and the life of its claims.

@@ -1,0 +1,1 @@
+//! Carries out a policy's decisions, and keeps the journal of calls.

@@ -1,0 +1,5 @@
+//! The `wasdra` binary.
+
+fn main() -> std::process::ExitCode {
+    wasdra::cli::main()
+}

@@ -1,0 +1,1 @@
+//! Finds the bytes of a module.

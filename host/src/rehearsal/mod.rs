@@ -1,0 +1,1 @@
+//! The kubelet's side, played over real sockets.

@@ -1,0 +1,1 @@
+//! Runs guests within their limits and grants.

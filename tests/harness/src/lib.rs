@@ -1,0 +1,1 @@
+//! Real Kubernetes nodes for tests.

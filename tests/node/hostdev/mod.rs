@@ -1,0 +1,1 @@
+//! Host devices and node features.

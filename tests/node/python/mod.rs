@@ -1,0 +1,1 @@
+//! A driver written in Python.

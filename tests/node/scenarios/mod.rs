@@ -1,0 +1,1 @@
+//! Pods, faults and restarts.

@@ -1,0 +1,1 @@
+//! The API server, played by a fake.

@@ -1,0 +1,1 @@
+//! Registration and DRA over sockets.

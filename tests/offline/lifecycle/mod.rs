@@ -1,0 +1,1 @@
+//! Crashes, reboots and upgrades.

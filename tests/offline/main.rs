@@ -1,0 +1,14 @@
+//! Tests of the binary that need no cluster.
+
+mod author;
+mod cluster;
+mod config;
+mod device_plugin;
+mod faults;
+mod hostdev;
+mod kubelet;
+mod lifecycle;
+mod sandbox;
+mod scaffold;
+mod ship;
+mod support;

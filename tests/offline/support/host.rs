@@ -1,0 +1,1 @@
+//! The binary, run in a temporary folder.

@@ -1,0 +1,4 @@
+//! What the offline tests share.
+
+pub mod fake_api;
+pub mod host;
