@@ -1,3 +1,55 @@
 //! Builds and tests the project.
 
-fn main() {}
+mod guests;
+mod ship;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use wasdra_harness::guests::{bundled, for_tests};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build the bundled guests that are stale into host/builtin
+    Guests {
+        /// A folder of plugins/ [default: all]
+        name: Option<String>,
+        /// Build nothing, and fail if a guest is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Build the guests that tests load into target/test-guests
+    TestGuests {
+        /// A folder of tests/guests/ or examples/ [default: all]
+        name: Option<String>,
+    },
+    #[command(flatten)]
+    Ship(ship::Command),
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
+        Task::Guests { name, check } => {
+            let chosen = guests::choose(bundled()?, name.as_deref())?;
+            if check {
+                guests::check(&chosen)
+            } else {
+                guests::build(&chosen)
+            }
+        }
+        Task::TestGuests { name } => guests::build(&guests::choose(for_tests()?, name.as_deref())?),
+        Task::Ship(command) => ship::run(command),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
