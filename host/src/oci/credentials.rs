@@ -1,0 +1,187 @@
+//! Credentials from a Docker `config.json`, which is also the form of an image pull Secret.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use oci_client::secrets::RegistryAuth;
+use serde::Deserialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::model::text::quoted;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const HELPER_TIME: Duration = Duration::from_secs(30);
+/// The name under which Docker files the login to its own registry.
+const DOCKER_HUB: &str = "https://index.docker.io/v1/";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DockerConfig {
+    auths: BTreeMap<String, Login>,
+    cred_helpers: BTreeMap<String, String>,
+    creds_store: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Login {
+    auth: String,
+    username: String,
+    password: String,
+    registrytoken: String,
+}
+
+/// The login for `registry` from `file`, or else from Docker's own file if there is one.
+pub async fn find(file: Option<&Path>, registry: &str) -> Result<RegistryAuth> {
+    let Some(path) = file.map(Path::to_owned).or_else(default_file) else {
+        return Ok(RegistryAuth::Anonymous);
+    };
+    let login = match read_small(&path).await {
+        Ok(bytes) => login_in(&bytes, registry).await,
+        Err(error) if file.is_none() && error.kind() == ErrorKind::NotFound => {
+            Ok(RegistryAuth::Anonymous)
+        }
+        Err(error) => Err(error.into()),
+    };
+    login.with_context(|| format!("cannot use the credentials in {}", path.display()))
+}
+
+/// Reads a file of credentials or certificates.
+pub async fn read_small(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let file = tokio::fs::File::open(path).await?;
+    let size = file
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .await?;
+    if size as u64 > MAX_FILE_BYTES {
+        return Err(std::io::Error::other("it is larger than 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+fn default_file() -> Option<PathBuf> {
+    let dir = std::env::var_os("DOCKER_CONFIG").map(PathBuf::from);
+    let dir = dir.or_else(|| Some(std::env::home_dir()?.join(".docker")))?;
+    Some(dir.join("config.json"))
+}
+
+async fn login_in(file: &[u8], registry: &str) -> Result<RegistryAuth> {
+    let file = file.strip_prefix(b"\xef\xbb\xbf").unwrap_or(file);
+    // The parser's own message may quote a password.
+    let config: DockerConfig = serde_json::from_slice(file).map_err(|error| {
+        anyhow!(
+            "line {} does not fit the form {{\"auths\": {{\"HOST\": {{\"auth\": \"...\"}}}}}}",
+            error.line()
+        )
+    })?;
+    if let Some(helper) = entry(&config.cred_helpers, registry) {
+        return ask_helper(helper, registry).await;
+    }
+    let Some(login) = entry(&config.auths, registry) else {
+        return Ok(RegistryAuth::Anonymous);
+    };
+    Ok(if !login.registrytoken.is_empty() {
+        RegistryAuth::Bearer(login.registrytoken.clone())
+    } else if !login.auth.is_empty() {
+        decode(&login.auth)
+            .with_context(|| format!("`auth` of {registry} is not USER:PASSWORD in base64"))?
+    } else if !login.username.is_empty() {
+        RegistryAuth::Basic(login.username.clone(), login.password.clone())
+    } else if !config.creds_store.is_empty() {
+        // A login that went to the store leaves an empty entry behind.
+        ask_helper(&config.creds_store, registry).await?
+    } else {
+        RegistryAuth::Anonymous
+    })
+}
+
+fn entry<'a, T>(entries: &'a BTreeMap<String, T>, registry: &str) -> Option<&'a T> {
+    let mut entries = entries.iter();
+    let found = entries.find(|(key, _)| host(key).eq_ignore_ascii_case(host(registry)));
+    found.map(|(_, value)| value)
+}
+
+/// Keys are hosts, or URLs in older files.
+fn host(key: &str) -> &str {
+    let rest = key.split_once("://").map_or(key, |(_, rest)| rest);
+    match rest.split_once('/').map_or(rest, |(host, _)| host) {
+        "index.docker.io" | "registry-1.docker.io" => "docker.io",
+        host => host,
+    }
+}
+
+fn decode(auth: &str) -> Option<RegistryAuth> {
+    let pair = String::from_utf8(BASE64_STANDARD.decode(auth.trim()).ok()?).ok()?;
+    let (user, password) = pair.split_once(':')?;
+    Some(RegistryAuth::Basic(user.into(), password.into()))
+}
+
+async fn ask_helper(name: &str, registry: &str) -> Result<RegistryAuth> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Answer {
+        username: String,
+        secret: String,
+    }
+
+    ensure!(!name.contains('/'), "{} is not a helper", quoted(name));
+    let program = format!("docker-credential-{name}");
+    let server = match registry {
+        "docker.io" => DOCKER_HUB,
+        other => other,
+    };
+    let ask = async {
+        let mut child = tokio::process::Command::new(&program)
+            .arg("get")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            stdin.write_all(server.as_bytes()).await?;
+        }
+        let output = tokio::time::timeout(HELPER_TIME, child.wait_with_output()).await??;
+        if output.stdout.starts_with(b"credentials not found") {
+            return Ok(RegistryAuth::Anonymous);
+        }
+        ensure!(output.status.success(), "it ended with {}", output.status);
+        let answer: Answer = serde_json::from_slice(&output.stdout)
+            .map_err(|_| anyhow!("its answer has no Username and Secret"))?;
+        Ok(RegistryAuth::Basic(answer.username, answer.secret))
+    };
+    ask.await
+        .with_context(|| format!("cannot ask {}", quoted(&program)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_login_goes_to_its_own_registry_only() {
+        let file = br#"{"auths": {
+            "https://index.docker.io/v1/": {"auth": "aHViOmE6Yg=="},
+            "example.com:5000": {"username": "u", "password": "p"}}}"#;
+        let basic = |user: &str, password: &str| RegistryAuth::Basic(user.into(), password.into());
+        for (registry, login) in [
+            ("docker.io", basic("hub", "a:b")),
+            ("example.com:5000", basic("u", "p")),
+            ("example.com", RegistryAuth::Anonymous),
+        ] {
+            assert_eq!(login_in(file, registry).await.unwrap(), login);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_malformed_file_is_not_quoted() {
+        let file = br#"{"auths": {"example.com": "hunter2"}}"#;
+        let error = login_in(file, "example.com").await.unwrap_err();
+        assert!(!format!("{error:#}").contains("hunter2"));
+    }
+}
