@@ -17,7 +17,9 @@ fn main() -> Result<()> {
             .out_dir(out.join(&stem))
             .build_transport(false)
             .btree_map(".")
-            .type_attribute(".", "#[derive(serde::Serialize)]")
+            // The journal shows requests and answers as JSON.
+            .message_attribute(".", "#[derive(serde::Serialize)]")
+            .message_attribute(".", r#"#[serde(rename_all = "camelCase")]"#)
             .compile_fds(protox::compile([file], [root.join("proto")])?)?;
     }
 
