@@ -1,0 +1,110 @@
+//! Reading JSON into your own types, with errors that name the field.
+
+use std::fmt;
+use std::ops::Deref;
+
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::{Error, Result, Value};
+
+/// Reads JSON text. The empty string and `null` count as `{}`.
+///
+/// ```
+/// # use wasdra_sdk::settings;
+/// # use std::collections::BTreeMap;
+/// let error = settings::parse::<BTreeMap<String, Vec<u8>>>(r#"{"ports": [1, "x"]}"#).unwrap_err();
+/// assert_eq!(error.field.as_deref(), Some("ports[1]"));
+/// ```
+pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
+    let json = match json.trim() {
+        "" | "null" => "{}",
+        json => json,
+    };
+    let mut reader = serde_json::Deserializer::from_str(json);
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+        let mut message = error.inner().to_string();
+        // The position is in the host's JSON, not in the file that the operator wrote.
+        if let Some(position) = message.rfind(" at line ") {
+            message.truncate(position);
+        }
+        match error.path().iter().next() {
+            Some(_) => Error::setting(error.path().to_string(), message),
+            None => Error::new(message),
+        }
+    })?;
+    reader.end()?;
+    Ok(value)
+}
+
+/// Reads a JSON value, like [`parse`].
+pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    // By way of text, so that a guest holds one deserializer for each type and not two.
+    parse(&value.to_string())
+}
+
+/// A string that may also be written as a number or boolean, as YAML makes of `product: 6001`.
+///
+/// ```
+/// # use wasdra_sdk::settings::{self, Text};
+/// let ids: Vec<Text> = settings::parse(r#"["0403", 6001]"#)?;
+/// assert_eq!(&*ids[1], "6001");
+/// # Ok::<(), wasdra_sdk::Error>(())
+/// ```
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Text(pub String);
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self)
+    }
+}
+
+impl From<Text> for String {
+    fn from(text: Text) -> Self {
+        text.0
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self(text)),
+            scalar @ (Value::Number(_) | Value::Bool(_)) => Ok(Self(scalar.to_string())),
+            _ => Err(de::Error::custom("expected a string or a number")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, Default, Deserialize)]
+    #[serde(deny_unknown_fields, default)]
+    struct Settings {
+        pools: Vec<Settings>,
+    }
+
+    #[test]
+    fn a_misspelt_key_is_named_with_its_path_in_serdes_words() {
+        let error = parse::<Settings>(r#"{"pools": [{"pols": []}]}"#).unwrap_err();
+        assert_eq!(error.field.as_deref(), Some("pools[0].pols"));
+        assert_eq!(error.message, "unknown field `pols`, expected `pools`");
+    }
+
+    #[test]
+    fn absent_settings_are_an_empty_object() {
+        for json in ["", " null", "{}"] {
+            assert!(parse::<Settings>(json).unwrap().pools.is_empty());
+        }
+    }
+}

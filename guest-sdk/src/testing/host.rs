@@ -1,0 +1,173 @@
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::imports::{CALL, Call};
+use crate::{
+    AllocatedDevice, Api, Claim, Config, ConfigSource, Context, Description, Device, Driver, Error,
+    Inventory, Prepared, Repeat, Result, Selection, Value, json, settings,
+};
+
+/// Calls a driver as the host would: with fresh settings each time, the grants that it asks for,
+/// and a ledger. The files are those of this thread's [`FakeNode`](super::FakeNode).
+#[derive(Debug)]
+pub struct TestHost<D> {
+    /// What the driver is told: `test.example.com` on `node-1` under DRA, until you change it.
+    pub context: Context,
+    /// What the driver said of itself.
+    pub description: Description,
+    settings: Value,
+    ledger: Vec<Claim>,
+    driver: std::marker::PhantomData<D>,
+}
+
+impl<D: Driver> TestHost<D> {
+    /// Reads the settings and calls `describe`.
+    pub fn new(settings: Value) -> Result<Self> {
+        let driver: D = settings::from_value(&settings)?;
+        Ok(Self {
+            context: Context {
+                driver_name: "test.example.com".into(),
+                node_name: "node-1".into(),
+                boot_id: "boot-1".into(),
+                api: Api::Dra,
+            },
+            description: during(Call::default(), || driver.describe()).0?,
+            settings,
+            ledger: Vec::new(),
+            driver: std::marker::PhantomData,
+        })
+    }
+
+    /// Calls `discover`.
+    pub fn discover(&self) -> Result<Inventory> {
+        during(self.reading(), || self.driver()?.discover(&self.context)).0
+    }
+
+    /// Calls `select`.
+    pub fn select(&self, selection: &Selection) -> Result<Vec<usize>> {
+        let select = || self.driver()?.select(&self.context, selection);
+        during(self.reading(), select).0
+    }
+
+    /// Discovers the named devices and makes a new claim that holds them.
+    pub fn claim(&self, devices: &[&str]) -> Result<Claim> {
+        let inventory = self.discover()?;
+        let find = |&name: &&str| {
+            let mut pools = inventory.pools.iter();
+            let found = pools.find_map(|pool| {
+                let device = pool.devices.iter().find(|device| device.name == name)?;
+                Some((&pool.name, device.clone()))
+            });
+            found.ok_or_else(|| Error::new(format!("the driver offers no device {name}")))
+        };
+        let found = devices.iter().map(find).collect::<Result<Vec<_>>>()?;
+        let (pools, devices): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+        let mut claim = Claim::of(devices);
+        for (held, pool) in claim.devices.iter_mut().zip(pools) {
+            held.pool.clone_from(match pool.as_str() {
+                "" => &self.context.node_name,
+                _ => pool,
+            });
+        }
+        Ok(claim)
+    }
+
+    /// Calls `prepare`. A second call for one claim is a repeat with the saved state, as after a
+    /// reboot unless the claim's `repeat` says otherwise. After a failure, call `unprepare` yourself.
+    pub fn prepare(&mut self, claim: &Claim) -> Result<Prepared> {
+        let mut claim = claim.clone();
+        if let Some(earlier) = self.forget(&claim.uid) {
+            claim.repeat.get_or_insert(Repeat::Reboot);
+            claim.state = earlier.state;
+        }
+        let prepare = || self.driver()?.prepare(&self.context, &claim);
+        let (result, saved) = during(self.changing(), prepare);
+        let returned = result.as_ref().ok().and_then(|answer| answer.state.clone());
+        claim.state = returned.or(saved).or(claim.state);
+        if self.context.api == Api::Dra {
+            self.ledger.push(claim);
+        }
+        result
+    }
+
+    /// Calls `unprepare` with the claim as it was prepared, and its saved state.
+    pub fn unprepare(&mut self, claim: &Claim) -> Result<()> {
+        let mut claim = self.forget(&claim.uid).unwrap_or_else(|| claim.clone());
+        claim.repeat = None;
+        let unprepare = || self.driver()?.unprepare(&self.context, &claim);
+        let (result, saved) = during(self.changing(), unprepare);
+        if result.is_err() {
+            claim.state = saved.or(claim.state);
+            self.ledger.push(claim);
+        }
+        result
+    }
+
+    fn driver(&self) -> Result<D> {
+        settings::from_value(&self.settings)
+    }
+
+    fn forget(&mut self, uid: &str) -> Option<Claim> {
+        let position = self.ledger.iter().position(|claim| claim.uid == uid)?;
+        Some(self.ledger.remove(position))
+    }
+
+    fn reading(&self) -> Call {
+        let grants = &self.description.grants;
+        Call {
+            readable: [&grants.read[..], &grants.write].concat(),
+            other_claims: self.ledger.clone(),
+            ..Call::default()
+        }
+    }
+
+    fn changing(&self) -> Call {
+        Call {
+            writable: self.description.grants.write.clone(),
+            may_save: self.context.api == Api::Dra,
+            ..self.reading()
+        }
+    }
+}
+
+/// Runs `work` under the call's rules, and also gives the state that it saved.
+fn during<T>(call: Call, work: impl FnOnce() -> T) -> (T, Option<String>) {
+    CALL.set(Some(call));
+    let result = work();
+    (result, CALL.take().and_then(|call| call.saved))
+}
+
+/// Made-up claims, in native builds only.
+impl Claim {
+    /// A claim with a UID of its own, which holds these devices for the request `device`.
+    pub fn of(devices: impl IntoIterator<Item = Device>) -> Self {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let number = MADE.fetch_add(1, Ordering::Relaxed);
+        let devices = devices.into_iter().enumerate();
+        let devices = devices.map(|(index, device)| AllocatedDevice {
+            index,
+            request: "device".into(),
+            pool: "node-1".into(),
+            device,
+            admin_access: false,
+            share_id: None,
+            config: Vec::new(),
+            allocation: json!({}),
+        });
+        Self {
+            uid: format!("00000000-0000-4000-8000-{number:012}"),
+            namespace: "default".into(),
+            name: format!("claim-{number}"),
+            devices: devices.collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Adds opaque parameters for all the claim's devices, above the earlier ones.
+    pub fn with_config(mut self, source: ConfigSource, parameters: Value) -> Self {
+        for held in &mut self.devices {
+            let parameters = parameters.clone();
+            held.config.push(Config { source, parameters });
+        }
+        self
+    }
+}

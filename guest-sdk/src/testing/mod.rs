@@ -1,0 +1,24 @@
+//! Native unit tests for a guest, with plain `cargo test`.
+//!
+//! [`FakeNode`] is a made-up file tree that [`node`](crate::node) reads and changes. Each thread,
+//! and so each test, has its own. [`TestHost`] calls a driver as the host would, and holds its file
+//! operations to the grants that it asks for. Its edits and devices are not judged: `wasdra check`
+//! does that, with the real host. The [crate's front page](crate) has an example.
+
+mod host;
+pub(crate) mod imports;
+mod tree;
+
+pub use host::TestHost;
+pub use tree::FakeNode;
+
+use crate::{Policy, Result, Value, settings};
+
+/// Makes a policy and configures it at time zero, as the host does on loading it.
+pub fn policy<P: Policy>(settings: Value) -> Result<P> {
+    let settings = settings::from_value(&settings)?;
+    P::describe(&settings)?;
+    let mut policy = P::default();
+    policy.configure(settings, 0)?;
+    Ok(policy)
+}

@@ -1,0 +1,50 @@
+//! The only code that knows the generated bindings. It is public for `export!` alone.
+
+// The bindings implement the canonical ABI, which passes raw pointers.
+#![allow(unsafe_code)]
+
+mod convert;
+pub mod driver;
+pub(crate) mod imports;
+pub mod policy;
+
+/// What both worlds have. Generating each world whole would define `identity`'s macros twice, so
+/// the worlds are generated in parts, which merge when the module becomes a component.
+pub mod bindings {
+    wit_bindgen::generate!({
+        path: "wit",
+        inline: "
+            package wasdra:sdk-common;
+            world common-part {
+                import wasdra:guest/log@1.0.0;
+                export wasdra:guest/identity@1.0.0;
+            }
+        ",
+        generate_all,
+        pub_export_macro: true,
+    });
+}
+
+mod wit {
+    pub use super::bindings::exports::wasdra::guest::identity;
+    pub use super::bindings::wasdra::guest::{log, types};
+    pub use super::driver::bindings::wasdra::guest::{device_types, ledger, node};
+}
+
+/// The crate that called `export!`.
+pub trait Package {
+    type Guest;
+    const NAME: &'static str;
+    const VERSION: &'static str;
+}
+
+/// A trap says nothing of its cause, so the host takes that from the last error logged.
+fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let message = panic.payload_as_str().unwrap_or("no message");
+        crate::log::error(match panic.location() {
+            Some(place) => format!("panicked at {place}: {message}"),
+            None => format!("panicked: {message}"),
+        });
+    }));
+}
