@@ -1,0 +1,49 @@
+{{/* The release's name, with "wasdra" in it. Short enough for a suffix. */}}
+{{- define "wasdra.name" -}}
+{{- ternary .Release.Name (printf "%s-wasdra" .Release.Name) (contains "wasdra" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end }}
+
+{{/* For objects outside the namespace: two namespaces may hold releases of one name. */}}
+{{- define "wasdra.clusterName" -}}
+{{ include "wasdra.name" . }}.{{ .Release.Namespace }}
+{{- end }}
+
+{{/* Takes the root context and a component. */}}
+{{- define "wasdra.selector" -}}
+app.kubernetes.io/name: wasdra
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Takes the root context and a component. */}}
+{{- define "wasdra.metadata" -}}
+{{- $root := first . -}}
+name: {{ include "wasdra.name" $root }}{{ if ne (last .) "node" }}-{{ last . }}{{ end }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "wasdra.selector" . | nindent 2 }}
+{{- end }}
+
+{{/* Takes the root context and a component. */}}
+{{- define "wasdra.clusterMetadata" -}}
+name: {{ include "wasdra.clusterName" (first .) }}.{{ last . }}
+labels:
+  {{- include "wasdra.selector" . | nindent 2 }}
+{{- end }}
+
+{{/* Takes the root context and a component. */}}
+{{- define "wasdra.account" -}}
+{{- (include "wasdra.metadata" . | fromYaml).name -}}
+{{- end }}
+
+{{- define "wasdra.resourceApi" -}}
+{{- $served := list -}}
+{{- range list "v1" "v1beta2" "v1beta1" -}}
+  {{- if $.Capabilities.APIVersions.Has (printf "resource.k8s.io/%s/DeviceClass" .) -}}
+    {{- $served = append $served . -}}
+  {{- end -}}
+{{- end -}}
+{{- /* `helm template` asks no cluster, and knows only a version. */ -}}
+{{- $byVersion := ternary "v1" "v1beta1" (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) -}}
+resource.k8s.io/{{ first $served | default $byVersion }}
+{{- end }}

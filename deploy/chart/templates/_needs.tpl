@@ -1,0 +1,132 @@
+{{/*
+What the chosen values need, as JSON. Mounts, permissions and flags all follow from it.
+
+  drivers       the entries, each with a name
+  dra           the names of the DRA drivers
+  withStatus    those of them that write device status to claims
+  devicePlugin  whether a driver uses the device plugin API
+  labels        "nfd" or "node" if a guest may return labels, else ""
+  hostPaths     node path -> whether a guest may write there
+  surge         whether two pods may serve one node at once
+*/}}
+{{- define "wasdra.needs" -}}
+{{- $needs := dict "drivers" list "dra" list "withStatus" list "devicePlugin" false "labels" "" -}}
+{{- $read := ternary (list "/sys") list .Values.topology -}}
+{{- $write := list -}}
+{{- $names := list -}}
+{{- range $index, $entry := .Values.drivers -}}
+  {{- $driver := deepCopy $entry -}}
+  {{- if and (not $driver.name) (not (hasPrefix "builtin:" $driver.module)) -}}
+    {{- fail (printf "drivers[%d].name is missing: name the driver of %s, as in gpu.example.com" $index $driver.module) -}}
+  {{- end -}}
+  {{- $name := $driver.name | default (printf "%s.wasdra.local" (trimPrefix "builtin:" $driver.module)) -}}
+  {{- if has $name $names -}}
+    {{- fail (printf "drivers[%d].name: two drivers are named %s; give each its own name" $index $name) -}}
+  {{- end -}}
+  {{- $names = append $names $name -}}
+  {{- $_ := set $needs "drivers" (append $needs.drivers (set $driver "name" $name)) -}}
+
+  {{- if eq ($driver.api | default "dra") "dra" -}}
+    {{- $_ := set $needs "dra" (append $needs.dra $name) -}}
+    {{- if $driver.deviceStatus -}}
+      {{- $_ := set $needs "withStatus" (append $needs.withStatus $name) -}}
+    {{- end -}}
+  {{- else -}}
+    {{- $_ := set $needs "devicePlugin" true -}}
+  {{- end -}}
+
+  {{- range list $driver.grants (include "wasdra.bundledGrants" $driver | fromYaml) | compact -}}
+    {{- $read = concat $read (.read | default list) (.devices | default list) -}}
+    {{- range .mounts -}}
+      {{- $read = append $read .path -}}
+    {{- end -}}
+    {{- $write = concat $write (.write | default list) -}}
+    {{- if .labels -}}
+      {{- $_ := set $needs "labels" $.Values.labels.target -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- $_ := set $needs "hostPaths" (include "wasdra.hostPaths" (dict "read" $read "write" $write) | fromJson) -}}
+
+{{- $surge := .Values.rollingUpdate.surge -}}
+{{- if eq (toString $surge) "auto" -}}
+  {{- $surge = and (not $needs.devicePlugin) (semverCompare ">=1.33.0-0" .Capabilities.KubeVersion.Version) -}}
+{{- else if and $surge $needs.devicePlugin -}}
+  {{- fail "rollingUpdate.surge: the device plugin API allows one pod on a node; set it to auto or false" -}}
+{{- end -}}
+{{- set $needs "surge" $surge | toJson -}}
+{{- end }}
+
+{{/* What a bundled guest asks for. The host grants it, but the chart must mount it. */}}
+{{- define "wasdra.bundledGrants" -}}
+{{- if eq .module "builtin:hostdev" }}
+read:
+  - /dev
+  - /sys
+  {{- range $path := regexFindAll "\"path\":\"/[^\"]*\"" (toJson .settings) -1 }}
+  - {{ trimPrefix "\"path\":" $path }}
+  {{- end }}
+{{- else if eq .module "builtin:features" }}
+read: [/sys, /proc/cpuinfo, /proc/sys/kernel/osrelease, /etc/os-release]
+labels: [feature.node.kubernetes.io/]
+{{- end }}
+{{- end }}
+
+{{/* Turns granted paths into the fewest mounts: node path -> writable. */}}
+{{- define "wasdra.hostPaths" -}}
+{{- $wanted := dict -}}
+{{- range $access := list "read" "write" -}}
+  {{- range get $ $access -}}
+    {{- /* Up to the first wildcard. Paths in /sys and /dev come and go, and link all over. */ -}}
+    {{- $path := regexReplaceAll "/[^/]*[*?\\[].*" . "/" | clean -}}
+    {{- $_ := set $wanted (regexReplaceAll "^(/sys|/dev)/.*" $path "${1}") (eq $access "write") -}}
+  {{- end -}}
+{{- end -}}
+{{- $mounts := deepCopy $wanted -}}
+{{- range $path, $writable := $wanted -}}
+  {{- range $above, $aboveWritable := omit $wanted $path -}}
+    {{- if and (hasPrefix (printf "%s/" (trimSuffix "/" $above)) $path) (or $aboveWritable (not $writable)) -}}
+      {{- $_ := unset $mounts $path -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $mounts -}}
+{{- end }}
+
+{{/* The node's folders in the DaemonSet's pod, as a JSON list of path, at, type and writable. */}}
+{{- define "wasdra.hostMounts" -}}
+{{- $needs := include "wasdra.needs" . | fromJson -}}
+{{- $kubelet := clean .Values.kubeletDir -}}
+{{- /* Never all of plugins/: it holds other drivers' sockets, and CSI volumes. */ -}}
+{{- $own := list (printf "%s/plugins_registry" $kubelet) (printf "%s/plugins/wasdra.cache" $kubelet) -}}
+{{- range $needs.drivers -}}
+  {{- $own = append $own (printf "%s/plugins/%s" $kubelet .name) -}}
+{{- end -}}
+{{- range .Values.retiredDrivers -}}
+  {{- $own = append $own (printf "%s/plugins/%s" $kubelet .) -}}
+{{- end -}}
+{{- if or $needs.dra .Values.retiredDrivers -}}
+  {{- $own = append $own .Values.cdiDir -}}
+{{- end -}}
+{{- if $needs.devicePlugin -}}
+  {{- $own = append $own (printf "%s/device-plugins" $kubelet) -}}
+{{- end -}}
+{{- if eq $needs.labels "nfd" -}}
+  {{- $own = append $own .Values.labels.nfdDir -}}
+{{- end -}}
+
+{{- $podResources := printf "%s/pod-resources" $kubelet -}}
+{{- $mounts := list (dict "path" $podResources "at" $podResources "type" "Directory") -}}
+{{- /* Sorted, so that reordering the drivers restarts no pod. */ -}}
+{{- range $own | uniq | sortAlpha -}}
+  {{- $mounts = append $mounts (dict "path" . "at" . "type" "DirectoryOrCreate" "writable" true) -}}
+{{- end -}}
+{{- range $path, $writable := $needs.hostPaths -}}
+  {{- $mounts = append $mounts (dict "path" $path "at" (printf "/host%s" $path | clean) "writable" $writable) -}}
+{{- end -}}
+{{- range $mounts -}}
+  {{- $words := regexReplaceAll "[^a-z0-9]+" (base .path | lower) "-" | trunc 50 -}}
+  {{- $_ := set . "name" (printf "%s-%s" $words (sha256sum .at | trunc 6) | trimAll "-") -}}
+{{- end -}}
+{{- toJson $mounts -}}
+{{- end }}

@@ -1,0 +1,146 @@
+{{/* The parts that the chart's pods share. */}}
+
+{{- define "wasdra.podSpec" -}}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.affinity }}
+affinity:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+enableServiceLinks: false
+{{- end }}
+
+{{/* Takes the root context and a user ID. */}}
+{{- define "wasdra.container" -}}
+{{- $root := first . -}}
+{{- with $root.Values.image -}}
+{{- $tag := printf ":%s" (.tag | default $root.Chart.AppVersion | toString) -}}
+image: {{ print .repository (ternary $tag (print "@" .digest) (empty .digest)) | quote }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  runAsUser: {{ last . }}
+  runAsGroup: {{ last . }}
+  runAsNonRoot: {{ ne (last .) 0 }}
+  privileged: false
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+  seccompProfile:
+    type: RuntimeDefault
+{{- with $root.Values.resources }}
+resources:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root context and a component. */}}
+{{- define "wasdra.podMetadata" -}}
+{{- $values := (first .).Values -}}
+{{- $annotations := deepCopy $values.podAnnotations -}}
+{{- if $values.metrics.annotations -}}
+  {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $values.metrics.port)) -}}
+{{- end -}}
+labels:
+  {{- merge (include "wasdra.selector" . | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+{{- with $annotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "wasdra.probes" -}}
+ports:
+  - name: metrics
+    containerPort: {{ .Values.metrics.port }}
+{{- /* Ten minutes, since a first start may pull and compile large modules. */}}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 300
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 30
+  timeoutSeconds: 10
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}
+
+{{- define "wasdra.configArgs" -}}
+- --config=/etc/wasdra/config/config.yaml
+- --listen=:{{ .Values.metrics.port }}
+{{- end }}
+
+{{/* In the environment, so that a command under `kubectl exec` finds the registries too. */}}
+{{- define "wasdra.env" -}}
+{{- with .Values.registry }}
+{{- if .credentialsSecret }}
+- name: WASDRA_REGISTRY_CONFIG
+  value: /etc/wasdra/credentials/.dockerconfigjson
+{{- end }}
+{{- if .caConfigMap }}
+- name: WASDRA_REGISTRY_CA
+  value: /etc/wasdra/ca/ca.crt
+{{- end }}
+{{- with .plainHttp }}
+- name: WASDRA_REGISTRY_PLAIN_HTTP
+  value: {{ join "," . | quote }}
+{{- end }}
+{{- end }}
+{{- with .Values.extraEnv }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "wasdra.configMounts" -}}
+- {name: config, mountPath: /etc/wasdra/config, readOnly: true}
+{{- if .Values.registry.credentialsSecret }}
+- {name: credentials, mountPath: /etc/wasdra/credentials, readOnly: true}
+{{- end }}
+{{- if .Values.registry.caConfigMap }}
+- {name: ca, mountPath: /etc/wasdra/ca, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{- define "wasdra.configVolumes" -}}
+- name: config
+  configMap:
+    name: {{ include "wasdra.name" . }}
+{{- with .Values.registry.credentialsSecret }}
+- name: credentials
+  secret:
+    secretName: {{ quote . }}
+{{- end }}
+{{- with .Values.registry.caConfigMap }}
+- name: ca
+  configMap:
+    name: {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{/* The binding of a component's ClusterRole to its account. Takes the root context and a component. */}}
+{{- define "wasdra.binding" -}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "wasdra.clusterName" (first .) }}.{{ last . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "wasdra.account" . }}
+    namespace: {{ (first .).Release.Namespace | quote }}
+{{- end }}

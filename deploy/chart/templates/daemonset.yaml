@@ -1,0 +1,99 @@
+{{- $needs := include "wasdra.needs" . | fromJson -}}
+{{- $mounts := include "wasdra.hostMounts" . | fromJsonArray -}}
+{{- $node := list . "node" -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "wasdra.metadata" $node | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "wasdra.selector" $node | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: {{ ternary 1 0 $needs.surge }}
+      maxUnavailable: {{ ternary 0 1 $needs.surge }}
+  template:
+    metadata:
+      {{- include "wasdra.podMetadata" $node | nindent 6 }}
+    spec:
+      serviceAccountName: {{ include "wasdra.account" $node }}
+      automountServiceAccountToken: true
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- /* Longer than the 45 s that the kubelet gives a call in flight. */}}
+      terminationGracePeriodSeconds: 60
+      {{- include "wasdra.podSpec" . | trim | nindent 6 }}
+      containers:
+        - name: wasdra
+          {{- /* The kubelet's folders belong to root. Their owner needs no capability. */}}
+          {{- include "wasdra.container" (list . 0) | nindent 10 }}
+          args:
+            - run
+            {{- include "wasdra.configArgs" . | nindent 12 }}
+            - {{ print "--kubelet-dir=" (clean .Values.kubeletDir) | quote }}
+            - {{ print "--cdi-dir=" .Values.cdiDir | quote }}
+            {{- if $needs.surge }}
+            - --pod-uid=$(POD_UID)
+            {{- end }}
+            {{- if .Values.allowFaults }}
+            - --allow-faults
+            {{- end }}
+            {{- if eq $needs.labels "node" }}
+            - --label-node
+            {{- else if $needs.labels }}
+            - {{ print "--nfd-dir=" .Values.labels.nfdDir | quote }}
+            {{- end }}
+            {{- if .Values.topology }}
+            - --publish-topology
+            {{- end }}
+            {{- if not .Values.events }}
+            - --no-events
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - name: POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
+            - name: WASDRA_HOST_ROOT
+              value: /host
+            {{- with include "wasdra.env" . | trim }}
+            {{- nindent 12 . }}
+            {{- end }}
+          {{- include "wasdra.probes" . | nindent 10 }}
+          volumeMounts:
+            {{- include "wasdra.configMounts" . | nindent 12 }}
+            - {name: admin, mountPath: /run/wasdra}
+            {{- if not (hasKey $needs.hostPaths "/") }}
+            - {name: host-root, mountPath: /host}
+            {{- end }}
+            {{- range $mounts }}
+            - name: {{ quote .name }}
+              mountPath: {{ quote .at }}
+              {{- if not .writable }}
+              readOnly: true
+              recursiveReadOnly: IfPossible
+              {{- end }}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        {{- include "wasdra.configVolumes" . | nindent 8 }}
+        - {name: admin, emptyDir: {}}
+        - {name: host-root, emptyDir: {}}
+        {{- range $mounts }}
+        - name: {{ quote .name }}
+          hostPath:
+            {{- pick . "path" "type" | toYaml | nindent 12 }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
