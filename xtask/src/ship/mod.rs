@@ -1,10 +1,31 @@
 //! Tasks that package the project.
 
+mod builder;
+mod image;
+mod install;
+pub mod manifest;
+
 use anyhow::Result;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Build the container image into target/wasdra-image.tar
+    Image(image::Options),
+    /// Render the Helm chart into deploy/wasdra.yaml
+    Manifest {
+        /// Write nothing, and fail if the file is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Check that `cargo install` works from a git URL and from the packaged crate
+    CheckInstall,
+}
 
 pub fn run(command: Command) -> Result<()> {
-    match command {}
+    match command {
+        Command::Image(options) => image::build(&options),
+        Command::Manifest { check: true } => manifest::check(),
+        Command::Manifest { check: false } => manifest::write(),
+        Command::CheckInstall => install::check(),
+    }
 }

@@ -1,0 +1,85 @@
+//! Builds images with buildah, podman or docker.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use wasdra_harness::command::CommandExt;
+use wasdra_harness::packages::{conda, on_path};
+
+/// Every image that buildah sees here was built a moment ago, so none is signed.
+const ACCEPT_UNSIGNED: &str = r#"{"default": [{"type": "insecureAcceptAnything"}]}"#;
+
+pub enum Builder {
+    /// Keeps its images in a folder of ours, and so needs no set-up and leaves nothing behind.
+    Buildah {
+        program: PathBuf,
+        storage: PathBuf,
+    },
+    Podman,
+    Docker,
+}
+
+impl Builder {
+    /// The first builder that is installed, or else conda-forge's buildah.
+    pub fn find(scratch: &Path) -> Result<Self> {
+        // A client may be there without its engine.
+        let works = |program| Command::new(program).arg("info").read().is_ok();
+        let program = match on_path("buildah") {
+            Some(program) => program,
+            None if works("podman") => return Ok(Self::Podman),
+            None if works("docker") => return Ok(Self::Docker),
+            None => conda("buildah", &["buildah"])
+                .context("found no working buildah, podman or docker: install one of them")?
+                .join("bin/buildah"),
+        };
+        let storage = scratch.join("buildah");
+        fs::create_dir_all(&storage)?;
+        fs::write(storage.join("policy.json"), ACCEPT_UNSIGNED)?;
+        Ok(Self::Buildah { program, storage })
+    }
+
+    /// Builds the image `name`, and writes it to `archive` in the OCI layout.
+    pub fn build(&self, file: &Path, context: &Path, name: &str, archive: &Path) -> Result<()> {
+        let mut build = self.command("build");
+        build.args(["--tag", name, "--file"]).arg(file);
+        build.arg(context).read()?;
+
+        if archive.exists() {
+            fs::remove_file(archive)?;
+        }
+        let archive = archive.display().to_string();
+        let destination = format!("oci-archive:{archive}:{name}");
+        match self {
+            Self::Buildah { .. } => self.command("push").args([name, &destination]).read(),
+            Self::Podman => (self.command("save"))
+                .args(["--format", "oci-archive", "--output", &archive, name])
+                .read(),
+            Self::Docker => (self.command("save"))
+                .args(["--output", &archive, name])
+                .read(),
+        }
+        .map(drop)
+    }
+
+    fn command(&self, verb: &str) -> Command {
+        let mut command = Command::new(match self {
+            Self::Buildah { program, .. } => program,
+            Self::Podman => Path::new("podman"),
+            Self::Docker => Path::new("docker"),
+        });
+        command.arg(verb);
+        if let Self::Buildah { storage, .. } = self {
+            command.args(["--storage-driver", "vfs"]);
+            for (flag, name) in [
+                ("--root", "root"),
+                ("--runroot", "run"),
+                ("--signature-policy", "policy.json"),
+            ] {
+                command.arg(flag).arg(storage.join(name));
+            }
+        }
+        command
+    }
+}
