@@ -1,0 +1,251 @@
+//! One publisher's slices as the API server has them: listed once, then kept current by a watch
+//! and by the answers to its own writes.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use http::Method;
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+use tokio_util::codec::{Decoder, LinesCodec};
+
+use super::Target;
+use crate::cluster::api::{ApiError, escaped};
+use crate::cluster::backoff::jittered;
+use crate::cluster::discovery::Served;
+use crate::cluster::slices::{FieldSupport, Found, Step, to_wire};
+use crate::cluster::{Cluster, text};
+
+const LONGEST_WATCH: Duration = Duration::from_secs(600);
+/// A watch that outlives the time asked of the server by this much has lost its connection.
+const WATCH_GRACE: Duration = Duration::from_secs(15);
+const MAX_EVENT_BYTES: usize = 16 << 20;
+
+pub struct Mirror {
+    cluster: Cluster,
+    pub served: Served,
+    /// Learnt afresh with each list, since a server that restarted may have other gates.
+    pub support: FieldSupport,
+    selector: String,
+    slices: BTreeMap<String, Arc<Found>>,
+    /// The UIDs of slices that we deleted, until the watch has caught up with that.
+    deleted: HashSet<String>,
+    resource_version: String,
+    events: Option<BoxStream<'static, Result<Value, ApiError>>>,
+}
+
+/// What a watch had to say.
+#[derive(PartialEq, Eq)]
+pub enum News {
+    /// Somebody else changed a slice.
+    Changed,
+    /// Our own write, or a bookmark.
+    Nothing,
+    /// The server ended the watch, as it does after some minutes.
+    Ended,
+}
+
+impl Mirror {
+    pub async fn list(target: &Target) -> Result<Self, ApiError> {
+        let served = target.cluster.rediscover().await?;
+        let node = target.scope.node().map_or("", |node| node.as_str());
+        let selector = escaped(&format!(
+            "spec.driver={},spec.nodeName={node}",
+            target.driver
+        ));
+        let path = served
+            .version
+            .path(&format!("resourceslices?fieldSelector={selector}"));
+        let mut list = target.cluster.get(&path).await?;
+        let mut mirror = Self {
+            cluster: target.cluster.clone(),
+            served,
+            support: FieldSupport::default(),
+            selector,
+            slices: BTreeMap::new(),
+            deleted: HashSet::new(),
+            resource_version: text(&list["metadata"]["resourceVersion"]).to_owned(),
+            events: None,
+        };
+        let objects = list.get_mut("items").and_then(Value::as_array_mut);
+        for object in objects.into_iter().flatten() {
+            let slice = Found::from_wire(object.take());
+            mirror.support.note_stored(&slice.spec);
+            mirror.insert(slice);
+            tokio::task::yield_now().await;
+        }
+        Ok(mirror)
+    }
+
+    pub fn slices(&self) -> Vec<Arc<Found>> {
+        self.slices.values().cloned().collect()
+    }
+
+    pub fn slice_count(&self) -> usize {
+        self.slices.len()
+    }
+
+    /// Tries a step that has fields not yet seen on this server, without storing it. True if some
+    /// were dropped. A real write would offer an unhealthy device without its taint, and start
+    /// a new generation at each restart.
+    pub async fn probe(&mut self, step: &Step) -> Result<bool, ApiError> {
+        match step.object() {
+            Some(object) if !self.support.keeps_all(&object["spec"]) => {
+                let stored = self.send(step, "?dryRun=All").await?;
+                Ok(self.support.learn(&object["spec"], &stored.spec))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Carries out a step. True if the server dropped fields that it was thought to keep.
+    pub async fn apply(&mut self, step: &Step) -> Result<bool, ApiError> {
+        let result = self.send(step, "").await;
+        let Some(object) = step.object() else {
+            if !matches!(result, Err(ApiError::NotFound(_))) {
+                result?;
+            }
+            let gone = self.slices.remove(step.name());
+            self.deleted
+                .extend(gone.map(|slice| slice.uid().to_owned()));
+            return Ok(false);
+        };
+        let stored = Found {
+            as_written: true,
+            ..result?
+        };
+        let dropped = self.support.learn(&object["spec"], &stored.spec);
+        self.insert(stored);
+        Ok(dropped)
+    }
+
+    /// Waits for the watch's next event. Cancelling it loses nothing.
+    pub async fn next_news(&mut self) -> Result<News, ApiError> {
+        let events = match &mut self.events {
+            Some(events) => events,
+            None => {
+                let lifetime = jittered(LONGEST_WATCH);
+                let path = self.served.version.path(&format!(
+                    "resourceslices?watch=true&allowWatchBookmarks=true&timeoutSeconds={}\
+                     &resourceVersion={}&fieldSelector={}",
+                    lifetime.as_secs(),
+                    escaped(&self.resource_version),
+                    self.selector,
+                ));
+                let response = self.cluster.open(Method::GET, &path, None).await?;
+                self.events
+                    .insert(events(response.into_body(), lifetime + WATCH_GRACE))
+            }
+        };
+        match events.try_next().await? {
+            Some(event) => self.absorb(event),
+            None => {
+                self.events = None;
+                Ok(News::Ended)
+            }
+        }
+    }
+
+    fn absorb(&mut self, mut event: Value) -> Result<News, ApiError> {
+        let object = event.get_mut("object").map(Value::take).unwrap_or_default();
+        if event["type"] == "ERROR" {
+            let code = object["code"]
+                .as_u64()
+                .and_then(|code| code.try_into().ok());
+            return Err(ApiError::from_status(code.unwrap_or(500), &object));
+        }
+        let slice = Found::from_wire(object);
+        slice
+            .resource_version()
+            .clone_into(&mut self.resource_version);
+        let known = self.slices.get(slice.name());
+        let changed = match text(&event["type"]) {
+            "ADDED" | "MODIFIED" => {
+                let is_news = !self.deleted.contains(slice.uid())
+                    && known.is_none_or(|known| is_newer(&slice, known));
+                is_news.then(|| self.insert(slice)).is_some()
+            }
+            "DELETED" => {
+                self.deleted.remove(slice.uid());
+                known.is_some_and(|known| known.uid() == slice.uid())
+                    && self.slices.remove(slice.name()).is_some()
+            }
+            _ => false,
+        };
+        Ok(if changed {
+            News::Changed
+        } else {
+            News::Nothing
+        })
+    }
+
+    fn insert(&mut self, slice: Found) {
+        self.slices.insert(slice.name().to_owned(), Arc::new(slice));
+    }
+
+    async fn send(&mut self, step: &Step, query: &str) -> Result<Found, ApiError> {
+        let version = self.served.version;
+        let named = format!("resourceslices/{}{query}", escaped(step.name()));
+        let (method, path, body) = match step {
+            Step::Create(object) => (
+                Method::POST,
+                format!("resourceslices{query}"),
+                to_wire(object, version),
+            ),
+            Step::Update(object) => (Method::PUT, named, to_wire(object, version)),
+            Step::Delete(slice) => {
+                let unchanged =
+                    json!({"uid": slice.uid(), "resourceVersion": slice.resource_version()});
+                (Method::DELETE, named, json!({"preconditions": unchanged}))
+            }
+        };
+        let answer = self
+            .cluster
+            .request(method, &version.path(&path), Some(&body))
+            .await?;
+        Ok(Found::from_wire(answer))
+    }
+}
+
+/// A watch lags behind the answers to our writes, and must not undo them.
+fn is_newer(slice: &Found, known: &Found) -> bool {
+    let (new, old) = (slice.resource_version(), known.resource_version());
+    match (new.parse::<u128>(), old.parse::<u128>()) {
+        (Ok(new), Ok(old)) => new > old,
+        _ => new != old,
+    }
+}
+
+/// The JSON lines of a watch.
+fn events(
+    body: kube::client::Body,
+    limit: Duration,
+) -> BoxStream<'static, Result<Value, ApiError>> {
+    let deadline = tokio::time::Instant::now() + limit;
+    let reader = (
+        body,
+        LinesCodec::new_with_max_length(MAX_EVENT_BYTES),
+        bytes::BytesMut::new(),
+    );
+    futures::stream::try_unfold(
+        reader,
+        move |(mut body, mut lines, mut buffer)| async move {
+            loop {
+                if let Some(line) = lines.decode(&mut buffer).map_err(ApiError::no_answer)? {
+                    let event = serde_json::from_str(&line).map_err(ApiError::no_answer)?;
+                    return Ok(Some((event, (body, lines, buffer))));
+                }
+                let frame = tokio::time::timeout_at(deadline, body.frame()).await;
+                let Some(frame) = frame.map_err(ApiError::no_answer)? else {
+                    return Ok(None);
+                };
+                let data = frame.map_err(ApiError::no_answer)?.into_data();
+                buffer.extend_from_slice(&data.unwrap_or_default());
+            }
+        },
+    )
+    .boxed()
+}

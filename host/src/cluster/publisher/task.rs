@@ -1,0 +1,266 @@
+//! The loop: plan, write, wait for a change.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::mirror::{Mirror, News};
+use super::report::Reporter;
+use super::{PublishGate, Target};
+use crate::cluster::api::ApiError;
+use crate::cluster::backoff::{Backoff, jittered};
+use crate::cluster::slices::{Plan, Step, Wanted, plan};
+use crate::cluster::text;
+use crate::model::Inventory;
+
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+const FAILURES_BEFORE_A_PROBLEM: u32 = 4;
+/// Lets a wipe finish before it is mended, spreads the answers of many nodes, and keeps a fight
+/// with another writer slow.
+const SETTLE: Duration = Duration::from_millis(400);
+const LEAD_CHECK: Duration = Duration::from_millis(500);
+/// A watch that ends sooner than this is not reopened at once.
+const STEADY_WATCH: Duration = Duration::from_secs(5);
+
+pub struct Task {
+    target: Target,
+    inventory: watch::Receiver<Arc<Inventory>>,
+    gate: Arc<dyn PublishGate>,
+    reporter: Reporter,
+    node_uid: Option<String>,
+    write_backoff: Backoff,
+    watch_backoff: Backoff,
+}
+
+impl Task {
+    pub fn new(
+        target: Target,
+        inventory: watch::Receiver<Arc<Inventory>>,
+        gate: Arc<dyn PublishGate>,
+        reporter: Reporter,
+    ) -> Self {
+        Self {
+            target,
+            inventory,
+            gate,
+            reporter,
+            node_uid: None,
+            write_backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+            watch_backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+        }
+    }
+
+    /// After any failure it starts over from a fresh list.
+    pub async fn run(mut self) {
+        loop {
+            let (error, backoff) = match self.follow().await {
+                Ok(broken_watch) => (broken_watch.into(), &mut self.watch_backoff),
+                Err(error) => (error, &mut self.write_backoff),
+            };
+            let wait = backoff.next_wait();
+            let lasting = backoff.failures() >= FAILURES_BEFORE_A_PROBLEM;
+            let cause = error.downcast_ref::<ApiError>();
+            // A lost race and an expired watch are routine.
+            if lasting || !matches!(cause.and_then(ApiError::code), Some(409 | 410)) {
+                self.reporter.failed(format!("{error:#}"), lasting);
+            }
+            let asked = cause.map(ApiError::retry_after).unwrap_or_default();
+            let shortest = jittered(FIRST_RETRY).min(wait);
+            sleep(asked + shortest).await;
+            tokio::select! {
+                () = sleep(wait - shortest) => {}
+                Ok(()) = self.inventory.changed() => {}
+            }
+        }
+    }
+
+    /// Keeps the slices right until the watch breaks, which it gives as its value.
+    async fn follow(&mut self) -> Result<ApiError> {
+        let mut mirror = Mirror::list(&self.target).await?;
+        self.look_up_node().await?;
+        loop {
+            let recheck = self.converge(&mut mirror).await?;
+            self.write_backoff.reset();
+            if let Err(error) = self.await_change(&mut mirror, recheck).await {
+                return Ok(error);
+            }
+        }
+    }
+
+    /// Writes what differs. While that is for another host to do, it gives a time to ask again.
+    async fn converge(&mut self, mirror: &mut Mirror) -> Result<Option<Duration>> {
+        let mut plan = self.plan(mirror).await?;
+        if !plan.steps.is_empty() && self.gate.may_write() {
+            plan = self.without_dropped_fields(mirror, plan).await?;
+        }
+        if !plan.steps.is_empty() && !self.write(mirror, &mut plan).await? {
+            self.reporter
+                .progress(mirror.slice_count() > 0, mirror.slice_count());
+            self.reporter.succeeded();
+            return Ok(Some(LEAD_CHECK));
+        }
+        self.reporter.dropped_fields(&mirror.support);
+        self.reporter
+            .progress(plan.refused.is_empty(), mirror.slice_count());
+        if !plan.refused.is_empty() {
+            self.reporter.failed(plan.refused.join("; "), true);
+        } else if self.watch_backoff.failures() < FAILURES_BEFORE_A_PROBLEM {
+            self.reporter.succeeded();
+        }
+        Ok(None)
+    }
+
+    async fn without_dropped_fields(
+        &mut self,
+        mirror: &mut Mirror,
+        mut plan: Plan,
+    ) -> Result<Plan> {
+        let mut next = 0;
+        while let Some(step) = plan.steps.get(next) {
+            match mirror.probe(step).await {
+                Ok(true) => (plan, next) = (self.plan(mirror).await?, 0),
+                // The real write reports a rejection, without holding up the other pools.
+                Err(error) if !is_rejection(&error) => return Err(step_failed(step, error)),
+                _ => next += 1,
+            }
+        }
+        Ok(plan)
+    }
+
+    /// One round of writes. False if a newer host leads.
+    async fn write(&mut self, mirror: &mut Mirror, plan: &mut Plan) -> Result<bool> {
+        if !self.gate.may_write() {
+            return Ok(false);
+        }
+        self.reporter.progress(false, mirror.slice_count());
+        let request = json!({"steps": plan.steps.iter().map(summary).collect::<Vec<_>>()});
+        self.gate
+            .before_write(request)
+            .await
+            .map_err(|message| anyhow!(message))?;
+        // Slices vanish when their Node does, and its successor has another UID.
+        let creates = plan
+            .steps
+            .iter()
+            .any(|step| matches!(step, Step::Create(_)));
+        let node_is_new = creates && self.look_up_node().await?;
+        if node_is_new || self.inventory.has_changed().unwrap_or(false) {
+            let fresh = self.plan(mirror).await?;
+            *plan = self.without_dropped_fields(mirror, fresh).await?;
+        }
+        let mut rejected_pools = HashSet::new();
+        let mut rejection = None;
+        for step in &plan.steps {
+            if !self.gate.may_write() {
+                return Ok(false);
+            }
+            if rejected_pools.contains(step.pool()) {
+                continue;
+            }
+            match mirror.apply(step).await {
+                Ok(false) => {
+                    tracing::debug!(driver = %self.target.driver, slice = step.name(), "{}d a slice", step.verb())
+                }
+                Ok(true) => bail!(
+                    "the API server began to drop fields of slice {}",
+                    step.name()
+                ),
+                Err(error) if is_rejection(&error) => {
+                    rejected_pools.insert(step.pool());
+                    rejection.get_or_insert(step_failed(step, error));
+                }
+                Err(error) => return Err(step_failed(step, error)),
+            }
+        }
+        rejection.map_or(Ok(true), Err)
+    }
+
+    async fn await_change(
+        &mut self,
+        mirror: &mut Mirror,
+        recheck: Option<Duration>,
+    ) -> Result<(), ApiError> {
+        let mut wake = recheck.map(|wait| Instant::now() + wait);
+        let mut quiet_since = Instant::now();
+        loop {
+            let news = tokio::select! {
+                Ok(()) = self.inventory.changed() => return Ok(()),
+                () = sleep_until(wake.unwrap_or(quiet_since)), if wake.is_some() => return Ok(()),
+                () = sleep_until(quiet_since + STEADY_WATCH), if self.watch_backoff.failures() > 0 => {
+                    self.watch_backoff.reset();
+                    return Ok(());
+                }
+                news = mirror.next_news() => news?,
+            };
+            match news {
+                News::Changed => {
+                    self.watch_backoff.reset();
+                    wake.get_or_insert_with(|| Instant::now() + jittered(SETTLE));
+                }
+                News::Nothing => {}
+                News::Ended => {
+                    sleep(jittered(
+                        STEADY_WATCH.saturating_sub(quiet_since.elapsed()) / 5,
+                    ))
+                    .await;
+                    quiet_since = Instant::now();
+                }
+            }
+        }
+    }
+
+    /// True if the Node is another than before.
+    async fn look_up_node(&mut self) -> Result<bool> {
+        let Some(name) = self.target.scope.node() else {
+            return Ok(false);
+        };
+        let node = self
+            .target
+            .cluster
+            .get(&format!("/api/v1/nodes/{name}"))
+            .await;
+        let node =
+            node.with_context(|| format!("cannot get the Node {name}, which owns the slices"))?;
+        let uid = Some(text(&node["metadata"]["uid"]).to_owned());
+        Ok(std::mem::replace(&mut self.node_uid, uid) != self.node_uid)
+    }
+
+    /// Plans off the async thread, which thousands of devices would hold up.
+    async fn plan(&mut self, mirror: &mut Mirror) -> Result<Plan> {
+        let inventory = self.inventory.borrow_and_update().clone();
+        let Target { driver, scope, .. } = self.target.clone();
+        let (node_uid, minor) = (self.node_uid.clone(), mirror.served.minor);
+        let (support, found) = (mirror.support.clone(), mirror.slices());
+        let planning = tokio::task::spawn_blocking(move || {
+            let wanted = Wanted {
+                driver: &driver,
+                scope: &scope,
+                inventory: &inventory,
+                node_uid: node_uid.as_deref(),
+                minor,
+                support: &support,
+            };
+            plan(&wanted, &found)
+        });
+        Ok(planning.await?)
+    }
+}
+
+/// The server objects to this slice, not to writes as such.
+fn is_rejection(error: &ApiError) -> bool {
+    matches!(error.code(), Some(400 | 413 | 422))
+}
+
+fn step_failed(step: &Step, error: ApiError) -> anyhow::Error {
+    anyhow::Error::new(error).context(format!("cannot {} slice {}", step.verb(), step.name()))
+}
+
+fn summary(step: &Step) -> Value {
+    json!({"verb": step.verb(), "slice": step.name(), "pool": step.pool()})
+}

@@ -1,0 +1,154 @@
+//! Splits a pool into slices.
+//!
+//! The scheduler takes the first device that fits, so the guest's order is kept. Devices also
+//! stay in the slice where they are, or one that left would shift every slice after it.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::limits::{Load, SliceLimits};
+use crate::cluster::{items, text};
+use crate::model::text::quoted;
+
+/// A pool's devices and counter sets, as JSON.
+pub struct Contents {
+    pub devices: Vec<Value>,
+    pub counter_sets: Vec<Value>,
+}
+
+/// Where things are published now.
+#[derive(Default)]
+pub struct Places<'a> {
+    /// The position of each device's slice, by the device's name.
+    pub devices: HashMap<&'a str, usize>,
+    pub counter_sets: HashMap<&'a str, usize>,
+    pub slice_count: usize,
+}
+
+/// Positions in [`Contents`] that share a slice.
+#[derive(Default)]
+pub struct Group {
+    pub devices: Vec<usize>,
+    pub counter_sets: Vec<usize>,
+    load: Load,
+}
+
+impl Group {
+    fn absorb(&mut self, other: &Self) {
+        self.devices.extend(&other.devices);
+        self.counter_sets.extend(&other.counter_sets);
+        self.load = self.load + other.load;
+    }
+
+    fn is_empty(&self) -> bool {
+        self.devices.is_empty() && self.counter_sets.is_empty()
+    }
+
+    fn place(&self, contents: &Contents, places: &Places) -> Option<usize> {
+        let device = |&at: &usize| places.devices.get(name(&contents.devices[at]));
+        let set = |&at: &usize| places.counter_sets.get(name(&contents.counter_sets[at]));
+        let of_devices = self.devices.iter().find_map(device);
+        of_devices
+            .or_else(|| self.counter_sets.iter().find_map(set))
+            .copied()
+    }
+}
+
+/// One group for each slice. An empty pool gets one empty slice.
+pub fn lay_out(contents: &Contents, places: &Places, limits: SliceLimits) -> Result<Vec<Group>> {
+    let units = inseparable_units(contents, limits);
+    for unit in &units {
+        let set = unit.counter_sets.first();
+        ensure!(
+            limits.holds(unit.load),
+            "sharedCounters: the set {} and all that is tied to it do not fit one slice, as they \
+             must before Kubernetes 1.35: 128 devices, 32 shared and 1024 consumed counters",
+            quoted(set.map_or("", |&at| name(&contents.counter_sets[at])))
+        );
+    }
+    let packed = fill(&units, limits, |_| None);
+    let in_place = fill(&units, limits, |unit| unit.place(contents, places));
+    // A new slice count rewrites every slice anyway, so that is the time to pack them.
+    let keeps_count = in_place.len() == places.slice_count;
+    Ok(match keeps_count && !in_place.iter().any(Group::is_empty) {
+        true => in_place,
+        false => packed,
+    })
+}
+
+fn fill(
+    units: &[Group],
+    limits: SliceLimits,
+    place: impl Fn(&Group) -> Option<usize>,
+) -> Vec<Group> {
+    let mut slices = vec![Group::default()];
+    for unit in units {
+        let last = slices.len() - 1;
+        let first_with_room = last + usize::from(!limits.holds(slices[last].load + unit.load));
+        let position = first_with_room.max(place(unit).unwrap_or(0));
+        slices.resize_with(position + 1, Group::default);
+        slices[position].absorb(unit);
+    }
+    for slice in &mut slices {
+        slice.devices.sort_unstable();
+        slice.counter_sets.sort_unstable();
+    }
+    slices
+}
+
+/// The smallest groups that no slice boundary may cut, in order of preference.
+fn inseparable_units(contents: &Contents, limits: SliceLimits) -> Vec<Group> {
+    let sets = contents
+        .counter_sets
+        .iter()
+        .enumerate()
+        .map(|(at, set)| Group {
+            devices: vec![],
+            counter_sets: vec![at],
+            load: Load::of_counter_set(set),
+        });
+    let devices = contents
+        .devices
+        .iter()
+        .enumerate()
+        .map(|(at, device)| Group {
+            devices: vec![at],
+            counter_sets: vec![],
+            load: Load::of_device(device),
+        });
+    if !limits.counters_go_with_devices() {
+        return sets.chain(devices).collect();
+    }
+    let mut units: Vec<_> = devices.chain(sets).collect();
+    let positions = contents.devices.len()..;
+    let mut unit_of_set: HashMap<_, _> = contents
+        .counter_sets
+        .iter()
+        .map(name)
+        .zip(positions)
+        .collect();
+    for (mut home, device) in contents.devices.iter().enumerate() {
+        for consumption in items(&device["consumesCounters"]) {
+            let Some(&other) = unit_of_set.get(text(&consumption["counterSet"])) else {
+                continue;
+            };
+            if other == home {
+                continue;
+            }
+            let later = std::mem::take(&mut units[home.max(other)]);
+            home = home.min(other);
+            for &set in &later.counter_sets {
+                unit_of_set.insert(name(&contents.counter_sets[set]), home);
+            }
+            units[home].absorb(&later);
+        }
+    }
+    units.retain(|unit| !unit.is_empty());
+    units
+}
+
+fn name(named: &Value) -> &str {
+    text(&named["name"])
+}

@@ -1,0 +1,123 @@
+//! How much one slice holds, which depends on the server's version.
+
+use std::ops::Add;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::cluster::items;
+
+/// The limits of one Kubernetes minor version.
+#[derive(Clone, Copy)]
+pub struct SliceLimits {
+    pub minor: u32,
+}
+
+/// What some devices and counter sets count against a slice's limits.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    devices: usize,
+    /// Devices with taints, counters or list attributes.
+    advanced_devices: usize,
+    consumed_counters: usize,
+    counter_sets: usize,
+    shared_counters: usize,
+}
+
+impl SliceLimits {
+    /// Before 1.35 a device can consume only from counter sets in its own slice. From then on,
+    /// counter sets have slices of their own.
+    pub fn counters_go_with_devices(self) -> bool {
+        self.minor < 35
+    }
+
+    pub fn taints_per_device(self) -> usize {
+        if self.minor < 35 { 4 } else { 16 }
+    }
+
+    pub fn holds(self, load: Load) -> bool {
+        if self.counters_go_with_devices() {
+            return load.devices <= 128
+                && load.shared_counters <= 32
+                && load.consumed_counters <= 1024;
+        }
+        load.devices <= if load.advanced_devices > 0 { 64 } else { 128 }
+            && load.counter_sets <= 8
+            && (load.devices == 0 || load.counter_sets == 0)
+    }
+
+    /// The rules for a device that `check_inventory` cannot apply without knowing the server.
+    pub fn check_device(self, device: &Value) -> Result<()> {
+        let minor = self.minor;
+        let (taints, limit) = (items(&device["taints"]), self.taints_per_device());
+        ensure!(
+            taints.len() <= limit,
+            "taints: Kubernetes 1.{minor} takes at most {limit}"
+        );
+        ensure!(
+            minor >= 35 || taints.iter().all(|taint| taint["effect"] != "None"),
+            "taints: the effect None needs Kubernetes 1.35"
+        );
+        ensure!(
+            minor >= 36 || !has_list_attribute(device),
+            "attributes: lists need Kubernetes 1.36 and the feature gate DRAListTypeAttributes"
+        );
+        ensure!(
+            minor >= 35 || Load::of_device(device).consumed_counters <= 32,
+            "consumesCounters: Kubernetes 1.{minor} takes at most 32 counters in all"
+        );
+        ensure!(
+            minor < 35 || items(&device["consumesCounters"]).len() <= 2,
+            "consumesCounters: Kubernetes 1.{minor} takes at most 2 counter sets"
+        );
+        Ok(())
+    }
+}
+
+impl Load {
+    pub fn of_device(device: &Value) -> Self {
+        let consumptions = items(&device["consumesCounters"]);
+        let is_advanced = !consumptions.is_empty()
+            || !items(&device["taints"]).is_empty()
+            || has_list_attribute(device);
+        Self {
+            devices: 1,
+            advanced_devices: is_advanced.into(),
+            consumed_counters: consumptions.iter().map(count_counters).sum(),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_counter_set(set: &Value) -> Self {
+        Self {
+            counter_sets: 1,
+            shared_counters: count_counters(set),
+            ..Self::default()
+        }
+    }
+}
+
+impl Add for Load {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            devices: self.devices + other.devices,
+            advanced_devices: self.advanced_devices + other.advanced_devices,
+            consumed_counters: self.consumed_counters + other.consumed_counters,
+            counter_sets: self.counter_sets + other.counter_sets,
+            shared_counters: self.shared_counters + other.shared_counters,
+        }
+    }
+}
+
+fn count_counters(owner: &Value) -> usize {
+    owner["counters"].as_object().map_or(0, |map| map.len())
+}
+
+fn has_list_attribute(device: &Value) -> bool {
+    let attributes = device["attributes"].as_object();
+    (attributes.into_iter().flat_map(|map| map.values()))
+        .filter_map(Value::as_object)
+        .any(|attribute| attribute.values().any(Value::is_array))
+}

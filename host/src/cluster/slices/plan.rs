@@ -1,0 +1,333 @@
+//! (wanted, found) → steps.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::Scope;
+use super::fields::{FieldSupport, TAINTS, normalized, says_the_same};
+use super::layout::{Contents, Group, Places, lay_out};
+use super::limits::SliceLimits;
+use super::object::{DIGEST_ANNOTATION, Found, devices_mut};
+use crate::cluster::{items, text};
+use crate::model::text::quoted;
+use crate::model::{Device, Digest, DriverName, Health, Inventory, Pool};
+
+const UNHEALTHY_TAINT: &str = "wasdra.local/unhealthy";
+/// Bounds the slice count that is believed of a slice found in the cluster.
+const MAX_SLICES_PER_POOL: usize = 100_000;
+
+/// What should be published, and to what kind of server.
+pub struct Wanted<'a> {
+    pub driver: &'a DriverName,
+    pub scope: &'a Scope,
+    pub inventory: &'a Inventory,
+    pub node_uid: Option<&'a str>,
+    pub minor: u32,
+    pub support: &'a FieldSupport,
+}
+
+/// One write.
+#[derive(Debug)]
+pub enum Step {
+    Create(Value),
+    Update(Value),
+    Delete(Arc<Found>),
+}
+
+impl Step {
+    /// The slice to be written.
+    pub fn object(&self) -> Option<&Value> {
+        match self {
+            Self::Create(object) | Self::Update(object) => Some(object),
+            Self::Delete(_) => None,
+        }
+    }
+
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Create(_) => "create",
+            Self::Update(_) => "update",
+            Self::Delete(_) => "delete",
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Create(object) | Self::Update(object) => text(&object["metadata"]["name"]),
+            Self::Delete(found) => found.name(),
+        }
+    }
+
+    pub fn pool(&self) -> &str {
+        match self {
+            Self::Create(object) | Self::Update(object) => text(&object["spec"]["pool"]["name"]),
+            Self::Delete(found) => found.pool(),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// Deletions come last, so that the node is never without slices on the way.
+    pub steps: Vec<Step>,
+    /// Why a pool cannot be published to this server. Its slices stay as they are.
+    pub refused: Vec<String>,
+}
+
+pub fn plan(wanted: &Wanted, found: &[Arc<Found>]) -> Plan {
+    let mut by_pool = BTreeMap::<_, Vec<_>>::new();
+    for slice in found {
+        by_pool.entry(slice.pool()).or_default().push(slice);
+    }
+    let mut plan = Plan::default();
+    let pools = wanted.inventory.pools.iter();
+    for pool in pools.filter(|pool| wanted.scope.covers(pool)) {
+        let found = by_pool.remove(pool.name.as_str()).unwrap_or_default();
+        match plan_pool(wanted, pool, &found) {
+            Ok(steps) => plan.steps.extend(steps),
+            Err(error) => plan
+                .refused
+                .push(format!("pool {}: {error:#}", quoted(&pool.name))),
+        }
+    }
+    plan.steps
+        .extend(deletions(by_pool.into_values().flatten()));
+    plan.steps.sort_by_key(|step| step.object().is_none());
+    plan
+}
+
+fn deletions<'a>(slices: impl Iterator<Item = &'a Arc<Found>>) -> impl Iterator<Item = Step> {
+    (slices.filter(|slice| !slice.is_leaving())).map(|slice| Step::Delete(slice.clone()))
+}
+
+/// One slice as it should be, beside what has its name now.
+struct Draft<'a> {
+    name: String,
+    /// Still without the generation.
+    spec: Value,
+    digest: Digest,
+    found: Option<&'a Found>,
+    is_as_found: bool,
+}
+
+fn plan_pool(wanted: &Wanted, pool: &Pool, found: &[&Arc<Found>]) -> Result<Vec<Step>> {
+    let limits = SliceLimits {
+        minor: wanted.minor,
+    };
+    let prefix = name_prefix(wanted, pool);
+    let mut common = common_fields(wanted, pool);
+    let counter_sets = common
+        .as_object_mut()
+        .and_then(|map| map.remove("sharedCounters"));
+    let mut contents = Contents {
+        devices: offered_devices(wanted, pool, limits)?,
+        counter_sets: items(&counter_sets.unwrap_or_default()).to_vec(),
+    };
+    let groups = lay_out(&contents, &places(&prefix, found), limits)?;
+    common["pool"]["resourceSliceCount"] = groups.len().into();
+
+    let mut surplus: BTreeMap<_, _> = found.iter().map(|slice| (slice.name(), *slice)).collect();
+    let mut drafts = Vec::new();
+    for (position, group) in groups.iter().enumerate() {
+        let name = format!("{prefix}{position:05}");
+        let found = surplus.remove(name.as_str()).map(Arc::as_ref);
+        let spec = take_spec(&common, &mut contents, group);
+        drafts.push(Draft::new(name, spec, found, wanted.node_uid));
+    }
+    let generation = generation(&drafts, found);
+    let writes = drafts
+        .into_iter()
+        .filter_map(|draft| draft.into_step(wanted, generation));
+    Ok(writes.chain(deletions(surplus.into_values())).collect())
+}
+
+/// Readers trust a pool's highest generation once it is complete. That generation can stay while
+/// they would see no mix of old and new: if its slices are all right, or one write mends it.
+fn generation(drafts: &[Draft], found: &[&Arc<Found>]) -> i64 {
+    let Some(highest) = found.iter().map(|slice| slice.generation()).max() else {
+        return 1;
+    };
+    let is_current = |slice: &Found| slice.generation() == highest;
+    let current = found.iter().filter(|slice| is_current(slice)).count();
+    let named = || {
+        drafts
+            .iter()
+            .filter(|draft| draft.found.is_some_and(is_current))
+    };
+    let wrong = current - named().filter(|draft| draft.is_as_found).count();
+    let is_complete = current == drafts.len() && named().count() == current;
+    if wrong == 0 || (wrong == 1 && is_complete) {
+        highest
+    } else {
+        highest.saturating_add(1)
+    }
+}
+
+impl<'a> Draft<'a> {
+    fn new(name: String, spec: Value, found: Option<&'a Found>, owner: Option<&str>) -> Self {
+        let mut content = normalized(spec.clone());
+        let digest = Digest::of(content.to_string());
+        let is_as_found = found.is_some_and(|found| {
+            content["pool"]["generation"] = found.generation().into();
+            found.digest() == digest.as_str()
+                && owner.is_none_or(|uid| found.is_owned_by(uid))
+                && (found.as_written || says_the_same(&found.spec, &content, ""))
+        });
+        Self {
+            name,
+            spec,
+            digest,
+            found,
+            is_as_found,
+        }
+    }
+
+    fn into_step(mut self, wanted: &Wanted, generation: i64) -> Option<Step> {
+        if self.is_as_found && self.found?.generation() == generation {
+            return None;
+        }
+        self.spec["pool"]["generation"] = generation.into();
+        let mut metadata = json!({"name": self.name});
+        if let Some(found) = self.found {
+            keep_taint_times(&mut self.spec, &found.spec);
+            metadata = found.metadata.clone();
+        }
+        metadata["annotations"][DIGEST_ANNOTATION] = self.digest.as_str().into();
+        if let (Some(node), Some(uid)) = (wanted.scope.node(), wanted.node_uid) {
+            metadata["ownerReferences"] = json!([
+                {"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid, "controller": true}
+            ]);
+        }
+        let mut object = json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice"});
+        (object["metadata"], object["spec"]) = (metadata, self.spec);
+        Some(match self.found {
+            Some(_) => Step::Update(object),
+            None => Step::Create(object),
+        })
+    }
+}
+
+/// Names are fixed, so a create that is repeated, or raced by another host, makes no duplicate.
+/// They end in the slice's position, since the scheduler goes through slices by name.
+fn name_prefix(wanted: &Wanted, pool: &Pool) -> String {
+    let node = wanted.scope.node().map_or("", |node| node.as_str());
+    let identity = Digest::of(format!("{} {node} {}", wanted.driver, pool.name));
+    let readable: String = pool.name.replace('/', "-").chars().take(160).collect();
+    let readable = readable.trim_end_matches(['.', '-']);
+    format!("{readable}-{}-{}-", wanted.driver, identity.short())
+}
+
+fn places<'a>(prefix: &str, found: &[&'a Arc<Found>]) -> Places<'a> {
+    let mut places = Places::default();
+    let highest = found.iter().map(|slice| slice.generation()).max();
+    for slice in found
+        .iter()
+        .filter(|slice| Some(slice.generation()) == highest)
+    {
+        let count = slice.slice_count().min(MAX_SLICES_PER_POOL);
+        let position = slice
+            .name()
+            .strip_prefix(prefix)
+            .and_then(|rest| rest.parse().ok());
+        let Some(position) = position.filter(|position: &usize| *position < count) else {
+            continue;
+        };
+        let placed = |list| {
+            let names = items(&slice.spec[list])
+                .iter()
+                .map(|item| text(&item["name"]));
+            names.map(move |name| (name, position))
+        };
+        places.devices.extend(placed("devices"));
+        places.counter_sets.extend(placed("sharedCounters"));
+        places.slice_count = count;
+    }
+    places
+}
+
+fn common_fields(wanted: &Wanted, pool: &Pool) -> Value {
+    let mut spec = Value::Object(pool.published.clone());
+    spec["driver"] = wanted.driver.as_str().into();
+    spec["pool"] = json!({"name": pool.name});
+    spec["nodeName"] = json!(wanted.scope.node());
+    wanted.support.strip(&mut spec, "");
+    spec
+}
+
+fn offered_devices(wanted: &Wanted, pool: &Pool, limits: SliceLimits) -> Result<Vec<Value>> {
+    let mut offered = Vec::with_capacity(pool.devices.len());
+    for device in &pool.devices {
+        let mut json = Value::Object(device.published.clone());
+        json["name"] = device.name.as_str().into();
+        wanted.support.strip(&mut json, "devices");
+        (limits.check_device(&json)).with_context(|| format!("device {}", quoted(&device.name)))?;
+        offered.extend(with_health(json, device, wanted.support, limits));
+    }
+    Ok(offered)
+}
+
+/// Taints an unhealthy device, or withdraws it where a taint cannot be had.
+fn with_health(
+    mut json: Value,
+    device: &Device,
+    support: &FieldSupport,
+    limits: SliceLimits,
+) -> Option<Value> {
+    if device.health == Health::Unhealthy {
+        let mut taints = items(&json["taints"]).to_vec();
+        if support.drops(TAINTS) || taints.len() >= limits.taints_per_device() {
+            return None;
+        }
+        taints.push(json!({"key": UNHEALTHY_TAINT, "effect": "NoSchedule"}));
+        json["taints"] = taints.into();
+    }
+    Some(json)
+}
+
+fn take_spec(common: &Value, contents: &mut Contents, group: &Group) -> Value {
+    let mut spec = common.clone();
+    for (field, all, positions) in [
+        ("devices", &mut contents.devices, &group.devices),
+        (
+            "sharedCounters",
+            &mut contents.counter_sets,
+            &group.counter_sets,
+        ),
+    ] {
+        if !positions.is_empty() {
+            spec[field] = positions.iter().map(|&at| all[at].take()).collect();
+        }
+    }
+    spec
+}
+
+/// The server would stamp each taint anew, which restarts the clock of a timed toleration.
+fn keep_taint_times(spec: &mut Value, found: &Value) {
+    let earlier: HashMap<_, _> = (items(&found["devices"]).iter())
+        .map(|device| (text(&device["name"]), items(&device["taints"])))
+        .collect();
+    for device in devices_mut(spec) {
+        let earlier = earlier
+            .get(text(&device["name"]))
+            .copied()
+            .unwrap_or_default();
+        let taints = device.get_mut("taints").and_then(Value::as_array_mut);
+        for taint in taints.into_iter().flatten() {
+            let is_same = |old: &&Value| {
+                ["key", "value", "effect"]
+                    .iter()
+                    .all(|field| text(&old[field]) == text(&taint[field]))
+            };
+            let stamp = earlier
+                .iter()
+                .find(is_same)
+                .and_then(|old| old.get("timeAdded"));
+            if let (Some(stamp), Some(taint)) = (stamp, taint.as_object_mut()) {
+                taint.entry("timeAdded").or_insert_with(|| stamp.clone());
+            }
+        }
+    }
+}
