@@ -1,1 +1,95 @@
-//! CDI spec files.
+//! CDI spec files: one for each claim, derived from its record.
+
+mod spec;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+pub use spec::{Spec, check_edits};
+
+use crate::folder::{Durability, Folder};
+use crate::model::{ClaimUid, DriverName};
+
+/// One driver's files in the CDI folder.
+pub struct CdiFiles {
+    folder: Folder,
+    driver: DriverName,
+}
+
+impl CdiFiles {
+    pub fn open(path: &Path, driver: &DriverName) -> Result<Self> {
+        let folder = Folder::public(path);
+        folder.check_writable().with_context(|| {
+            format!(
+                "cannot write in the CDI folder {}; make it writable or give another --cdi-dir",
+                path.display()
+            )
+        })?;
+        Ok(Self {
+            folder,
+            driver: driver.clone(),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Makes the claim's file hold `spec`. It is not synced, since the ledger can restore it.
+    pub fn write(&self, uid: &ClaimUid, spec: &Spec) -> Result<()> {
+        let name = self.file_name(uid);
+        let Some(content) = spec.to_json() else {
+            return self.remove(uid);
+        };
+        if self
+            .folder
+            .read(&name)
+            .is_ok_and(|found| found.as_deref() == Some(content.as_bytes()))
+        {
+            return Ok(());
+        }
+        self.folder
+            .write(&name, content.as_bytes(), Durability::Cached)
+    }
+
+    pub fn remove(&self, uid: &ClaimUid) -> Result<()> {
+        self.folder.remove(&self.file_name(uid), Durability::Cached)
+    }
+
+    pub fn exists(&self, uid: &ClaimUid) -> bool {
+        self.path().join(self.file_name(uid)).exists()
+    }
+
+    /// The claims that have a file.
+    pub fn claims(&self) -> Result<Vec<ClaimUid>> {
+        Ok(self
+            .folder
+            .names()?
+            .iter()
+            .filter_map(|name| self.claim_of(name.as_ref()))
+            .collect())
+    }
+
+    /// The claim whose file this is, if it is one of this driver's.
+    pub fn claim_of(&self, file: &Path) -> Option<ClaimUid> {
+        let name = file.file_name()?.to_str()?;
+        name.strip_prefix(&self.prefix())?
+            .strip_suffix(".json")?
+            .parse()
+            .ok()
+    }
+
+    /// The names of the claim's devices, if its file tells all of them.
+    pub fn device_names(&self, uid: &ClaimUid) -> Option<Vec<String>> {
+        spec::device_names(uid, &self.folder.read(&self.file_name(uid)).ok()??)
+    }
+
+    fn prefix(&self) -> String {
+        format!("{}_", spec::kind(&self.driver).replace('/', "-"))
+    }
+
+    fn file_name(&self, uid: &ClaimUid) -> String {
+        format!("{}{uid}.json", self.prefix())
+    }
+}

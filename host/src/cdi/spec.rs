@@ -1,0 +1,346 @@
+//! The content of a claim's CDI file.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use crate::model::text::quoted;
+use crate::model::{AnsweredDevice, Claim, ClaimUid, DriverName, Edits, JsonObject, Prepared};
+
+const HOOK_STAGES: [&str; 6] = [
+    "prestart",
+    "createRuntime",
+    "createContainer",
+    "startContainer",
+    "poststart",
+    "poststop",
+];
+
+/// A claim's CDI devices: one for each device that has edits, and one for the claim's own.
+pub struct Spec {
+    kind: String,
+    entries: Vec<(String, Edits)>,
+    answer: Vec<AnsweredDevice>,
+}
+
+/// A vendor must start with a letter, which a driver name need not.
+pub(super) fn kind(driver: &DriverName) -> String {
+    format!("wasdra.{driver}/claim")
+}
+
+impl Spec {
+    /// The kubelet keeps the IDs in `promised` for as long as its pods live, so they stay
+    /// resolvable even if the guest has no edits for them this time.
+    pub fn new(
+        driver: &DriverName,
+        claim: &Claim,
+        prepared: &Prepared,
+        promised: &[String],
+    ) -> Self {
+        let (kind, uid) = (kind(driver), &claim.id.uid);
+        let mut entries = Vec::new();
+        let mut add = |name: String, edits: &Edits| {
+            let id = format!("{kind}={name}");
+            let mut edits = edits.clone();
+            if edits.is_empty() && promised.contains(&id) {
+                edits.env.push(("WASDRA_CLAIM".into(), uid.to_string()));
+            }
+            (!edits.is_empty()).then(|| {
+                entries.push((name, edits));
+                id
+            })
+        };
+        let shared = add(format!("{uid}-all"), &prepared.edits);
+        let count = claim.allocations.len();
+        let answer = (claim.allocations.iter().zip(&prepared.devices).zip(1..))
+            .map(|((allocation, device), position)| {
+                let own = add(
+                    format!("{uid}-{position}of{count}-{}", allocation.device.name),
+                    &device.edits,
+                );
+                AnsweredDevice {
+                    request: allocation.base_request().into(),
+                    device: allocation.device.clone(),
+                    share_id: allocation.share_id.clone(),
+                    cdi_ids: own.into_iter().chain(shared.clone()).collect(),
+                }
+            })
+            .collect();
+        Self {
+            kind,
+            entries,
+            answer,
+        }
+    }
+
+    /// Every ID that the file defines.
+    pub fn ids(&self) -> Vec<String> {
+        self.entries
+            .iter()
+            .map(|(name, _)| format!("{}={name}", self.kind))
+            .collect()
+    }
+
+    /// What the kubelet is told.
+    pub fn into_answer(self) -> Vec<AnsweredDevice> {
+        self.answer
+    }
+
+    /// A runtime drops a whole file for one bad entry, and tells the pod nothing of the cause.
+    pub fn check(&self) -> Result<()> {
+        self.entries
+            .iter()
+            .try_for_each(|(_, edits)| check_edits(edits))
+    }
+
+    /// `None` where there are no edits: a file without devices is invalid.
+    pub(super) fn to_json(&self) -> Option<String> {
+        let devices: Vec<_> = self
+            .entries
+            .iter()
+            .map(|(name, edits)| json!({"name": name, "containerEdits": edits_json(edits)}))
+            .collect();
+        let version = self
+            .entries
+            .iter()
+            .map(|(name, edits)| lowest_version(name, edits))
+            .max()?;
+        Some(format!(
+            "{:#}\n",
+            json!({"cdiVersion": version, "kind": self.kind, "devices": devices})
+        ))
+    }
+}
+
+/// Older runtimes refuse a newer version, whatever the file holds.
+fn lowest_version(name: &str, edits: &Edits) -> &'static str {
+    let moves_a_node = edits
+        .device_nodes
+        .iter()
+        .any(|node| node.path != node.container_path);
+    if !edits.groups.is_empty() {
+        "0.7.0"
+    } else if moves_a_node || name.starts_with(|c: char| c.is_ascii_digit()) {
+        "0.5.0"
+    } else {
+        "0.3.0"
+    }
+}
+
+fn edits_json(edits: &Edits) -> JsonObject {
+    let env = edits
+        .env
+        .iter()
+        .map(|(key, value)| format!("{key}={value}").into());
+    let nodes = edits.device_nodes.iter().map(|node| {
+        let mut entry = json!({"path": node.container_path, "permissions": node.permissions});
+        if node.path != node.container_path {
+            entry["hostPath"] = node.path.as_str().into();
+        }
+        if let Some(mode) = node.mode {
+            entry["fileMode"] = mode.into();
+        }
+        entry
+    });
+    let mounts = edits.mounts.iter().map(|mount| {
+        // Not `rbind`: a submount would come along writable, and ungranted.
+        let options = [
+            "bind",
+            if mount.writable { "rw" } else { "ro" },
+            "nosuid",
+            "nodev",
+        ];
+        json!({"hostPath": mount.path, "containerPath": mount.container_path, "options": options})
+    });
+    let hooks = edits.hooks.iter().map(|hook| {
+        let args: Vec<_> = std::iter::once(&hook.path).chain(&hook.args).collect();
+        json!({"hookName": hook.stage, "path": hook.path, "args": args})
+    });
+    let lists: [(&str, Vec<Value>); 5] = [
+        ("env", env.collect()),
+        ("deviceNodes", nodes.collect()),
+        ("mounts", mounts.collect()),
+        ("hooks", hooks.collect()),
+        (
+            "additionalGids",
+            edits.groups.iter().copied().map(Value::from).collect(),
+        ),
+    ];
+    lists
+        .into_iter()
+        .filter(|(_, list)| !list.is_empty())
+        .map(|(key, list)| (key.into(), list.into()))
+        .collect()
+}
+
+/// Checks what a runtime would refuse. Grants are the sandbox's concern.
+pub fn check_edits(edits: &Edits) -> Result<()> {
+    let absolute = |what: &str, path: &str| {
+        ensure!(
+            path.starts_with('/') && !path.contains('\0'),
+            "the {what} {} is not an absolute path",
+            quoted(path)
+        );
+        Ok(())
+    };
+    for (key, value) in &edits.env {
+        ensure!(
+            !key.is_empty() && !key.contains(['=', '\0']) && !value.contains('\0'),
+            "the variable {} is invalid: a name may not be empty or hold '=', and neither part may hold NUL",
+            quoted(key)
+        );
+    }
+    for node in &edits.device_nodes {
+        absolute("device node", &node.path)?;
+        absolute("container path", &node.container_path)?;
+        ensure!(
+            !node.permissions.is_empty() && node.permissions.chars().all(|c| "rwm".contains(c)),
+            "the permissions {} of {} must be letters from rwm",
+            quoted(&node.permissions),
+            quoted(&node.path)
+        );
+        ensure!(
+            node.mode.is_none_or(|mode| mode <= 0o777),
+            "the mode of {} is above 0777",
+            quoted(&node.path)
+        );
+    }
+    for mount in &edits.mounts {
+        absolute("mount", &mount.path)?;
+        absolute("container path", &mount.container_path)?;
+    }
+    for hook in &edits.hooks {
+        absolute("hook", &hook.path)?;
+        let stage = hook.stage.as_str();
+        ensure!(
+            HOOK_STAGES.contains(&stage),
+            "the hook stage {} is not one of {}",
+            quoted(stage),
+            HOOK_STAGES.join(", ")
+        );
+    }
+    Ok(())
+}
+
+/// Reads device names back out of a file's entry names, if every device has an entry.
+pub(super) fn device_names(uid: &ClaimUid, file: &[u8]) -> Option<Vec<String>> {
+    let spec: Value = serde_json::from_slice(file).ok()?;
+    let mut names = BTreeMap::new();
+    let mut expected = None;
+    for entry in spec["devices"].as_array()? {
+        let rest = entry["name"]
+            .as_str()?
+            .strip_prefix(uid.as_str())?
+            .strip_prefix('-')?;
+        if let Some((place, name)) = rest.split_once('-') {
+            let (position, count) = place.split_once("of")?;
+            expected = Some(count.parse().ok()?);
+            names.insert(position.parse::<usize>().ok()?, name.to_owned());
+        }
+    }
+    (expected == Some(names.len())).then(|| names.into_values().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{DeviceNode, PreparedDevice};
+
+    fn spec(uid: &str, edits: [Edits; 2], promised: &[String]) -> Spec {
+        let allocation = |name| json!({"request": "r/sub", "device": {"pool": "p", "name": name}, "adminAccess": false, "result": {}});
+        let claim = json!({"uid": uid, "namespace": "n", "name": "c", "labels": {}, "annotations": {},
+            "consumers": [], "config": [], "allocations": [allocation("gpu-0"), allocation("gpu-1")]});
+        let devices = edits
+            .map(|edits| PreparedDevice {
+                edits,
+                status: None,
+            })
+            .into();
+        let prepared = Prepared {
+            devices,
+            edits: Edits::default(),
+        };
+        Spec::new(
+            &"3d.io".parse().unwrap(),
+            &serde_json::from_value(claim).unwrap(),
+            &prepared,
+            promised,
+        )
+    }
+
+    fn env(key: &str) -> Edits {
+        Edits {
+            env: vec![(key.into(), "1".into())],
+            ..Edits::default()
+        }
+    }
+
+    #[test]
+    fn the_version_is_the_lowest_that_the_content_needs() {
+        let node = |container_path: &str| {
+            let (path, permissions) = ("/dev/a".into(), "rw".into());
+            let node = DeviceNode {
+                path,
+                container_path: container_path.into(),
+                permissions,
+                mode: None,
+            };
+            Edits {
+                device_nodes: vec![node],
+                ..Edits::default()
+            }
+        };
+        for (uid, edits, version) in [
+            ("a1", node("/dev/a"), "0.3.0"),
+            ("1a", env("A"), "0.5.0"),
+            ("a1", node("/dev/b"), "0.5.0"),
+            (
+                "a1",
+                Edits {
+                    groups: vec![20],
+                    ..Edits::default()
+                },
+                "0.7.0",
+            ),
+        ] {
+            let file: Value =
+                serde_json::from_str(&spec(uid, [env("B"), edits], &[]).to_json().unwrap())
+                    .unwrap();
+            assert_eq!(file["cdiVersion"], version);
+        }
+    }
+
+    #[test]
+    fn a_device_without_edits_has_no_id_unless_one_was_promised() {
+        let first = spec("u", [env("A"), Edits::default()], &[]);
+        let promised = first.ids();
+        assert_eq!(promised, ["wasdra.3d.io/claim=u-1of2-gpu-0"]);
+        assert_eq!(spec("u", Default::default(), &[]).to_json(), None);
+        assert_eq!(
+            spec("u", Default::default(), &promised).into_answer(),
+            first.into_answer()
+        );
+    }
+
+    #[test]
+    fn a_file_tells_its_devices_only_if_it_has_them_all() {
+        let names = |edits| {
+            device_names(
+                &"u-1".parse().unwrap(),
+                spec("u-1", edits, &[]).to_json().unwrap().as_bytes(),
+            )
+        };
+        assert_eq!(
+            names([env("A"), env("B")]),
+            Some(vec!["gpu-0".into(), "gpu-1".into()])
+        );
+        assert_eq!(names([env("A"), Edits::default()]), None);
+    }
+
+    #[test]
+    fn a_variable_that_a_runtime_would_refuse_is_named() {
+        let error = spec("u", [env("A=B"), env("C")], &[]).check().unwrap_err();
+        assert!(error.to_string().contains(r#""A=B""#), "{error}");
+    }
+}
