@@ -50,3 +50,8 @@ pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     paths.sort();
     Ok(paths)
 }
+
+/// The `WASDRA_CACHE_DIR` of all hosts under test, so that each guest is compiled once.
+pub fn compiled_guests() -> PathBuf {
+    target().join("test-cache")
+}

@@ -57,3 +57,78 @@ pub fn install_once(
     fs::write(receipt, contents)?;
     Ok(prefix)
 }
+
+/// Unpacks Debian 13's packages, without their dependencies, as `name`, and gives the prefix.
+/// apt works from a private state folder, so the system's lists and packages stay as they are.
+pub fn debian(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    install_once(name, &packages.join(" "), |prefix| {
+        let state = tempfile::tempdir()?;
+        let state = state.path();
+        let downloads = state.join("downloads");
+        for folder in [
+            &downloads,
+            &state.join("lists/partial"),
+            &state.join("archives/partial"),
+        ] {
+            fs::create_dir_all(folder)?;
+        }
+        let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
+        fs::write(
+            state.join("sources.list"),
+            format!(
+                "deb [signed-by={keyring}] {} trixie main\n",
+                debian_mirror()?
+            ),
+        )?;
+        let apt = || {
+            let mut apt = Command::new("apt-get");
+            apt.current_dir(&downloads).args([
+                "-qq",
+                "-oAPT::Sandbox::User=root",
+                "-oAcquire::Retries=3",
+            ]);
+            apt.arg("-oDir::Etc::SourceParts=-");
+            for (option, path) in [
+                ("Etc::SourceList", "sources.list"),
+                ("State::Lists", "lists"),
+                ("Cache", "."),
+            ] {
+                apt.arg(format!("-oDir::{option}={}", state.join(path).display()));
+            }
+            apt
+        };
+        apt().arg("update").read()?;
+        apt()
+            .arg("download")
+            .args(packages.iter().map(|name| format!("{name}/trixie")))
+            .read()?;
+        for package in folders::entries(&downloads)? {
+            Command::new("dpkg")
+                .arg("--extract")
+                .arg(package)
+                .arg(prefix)
+                .read()?;
+        }
+        Ok(())
+    })
+}
+
+/// The mirror that this machine already uses.
+fn debian_mirror() -> Result<String> {
+    let mut sources = Command::new("apt-get");
+    let sources = sources
+        .args([
+            "indextargets",
+            "--no-release-info",
+            "--format",
+            "$(RELEASE) $(COMPONENT) $(REPO_URI)",
+        ])
+        .read()?;
+    let mirror = sources.lines().find_map(|line| {
+        line.strip_prefix("bookworm main ")
+            .or_else(|| line.strip_prefix("trixie main "))
+    });
+    mirror
+        .map(str::to_owned)
+        .context("apt has no source for Debian 12 or 13")
+}
