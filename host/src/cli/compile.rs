@@ -1,10 +1,88 @@
 //! Commands that compile modules.
 
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Subcommand)]
-pub enum Command {}
+use anyhow::Result;
 
-pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+use super::output;
+use crate::model::Limits;
+use crate::model::text::one_line;
+use crate::modules::{self, Fetcher, ModuleRef};
+use crate::oci::RegistryArgs;
+use crate::sandbox::{self, Sandbox, SandboxOptions};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Compile modules ahead of time, for `run --precompiled-dir`
+    Precompile(Box<PrecompileArgs>),
+    /// Compile standard input to standard output, as a host's child process
+    #[command(name = sandbox::COMPILE_COMMAND, hide = true)]
+    CompileModule,
+}
+
+#[derive(clap::Args)]
+pub struct PrecompileArgs {
+    /// The modules; all bundled ones if none is given
+    #[arg(value_name = "MODULE")]
+    modules: Vec<ModuleRef>,
+    /// The folder to write to
+    #[arg(long, env = "WASDRA_PRECOMPILED_DIR", value_name = "DIR")]
+    into: PathBuf,
+    #[command(flatten)]
+    registry: RegistryArgs,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+pub async fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Precompile(args) => precompile(*args).await?,
+        Command::CompileModule => compile_module()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn precompile(args: PrecompileArgs) -> Result<()> {
+    let PrecompileArgs {
+        modules: mut references,
+        into,
+        registry,
+        limits,
+    } = args;
+    if references.is_empty() {
+        references.extend(
+            modules::builtin_names()
+                .into_iter()
+                .map(|name| ModuleRef::Builtin(name.to_string())),
+        );
+    }
+    let sandbox = Sandbox::new(SandboxOptions {
+        compiler: std::env::current_exe().ok(),
+        limits,
+        ..SandboxOptions::default()
+    })?;
+    let fetcher = Fetcher {
+        limits,
+        cache_dir: None,
+        registry,
+    };
+    for reference in &references {
+        let module = fetcher.fetch(reference, None).await?;
+        let path = sandbox.precompile(&module, &into).await?;
+        output::print(one_line(&format!("{}: {}", module.origin, path.display())))?;
+    }
+    Ok(())
+}
+
+fn compile_module() -> Result<()> {
+    // A host that is killed cannot stop its compiler.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    let mut wasm = Vec::new();
+    io::stdin().read_to_end(&mut wasm)?;
+    let mut output = io::stdout().lock();
+    output.write_all(&sandbox::compile(&wasm)?)?;
+    Ok(output.flush()?)
 }
