@@ -4,7 +4,7 @@
 /// # use wasdra_sdk::prelude::*;
 /// let description = Description::new()
 ///     .driver_name("scratch.example.com")
-///     .grants(Grants::new().write("/var/lib/scratch").writable_mount("/var/lib/scratch"))
+///     .grants(Grants::new().write("/var/lib/scratch").writable_mount("/var/lib/scratch/*"))
 ///     .needs_unprepare();
 /// assert_eq!(description.grants.write, ["/var/lib/scratch"]);
 /// ```
@@ -130,7 +130,9 @@ impl Grants {
         self.bind(path.into(), false)
     }
 
-    /// Asks to bind a path into containers that may write to it.
+    /// Asks to bind a path into containers that may write to it. Nothing below such a path can be
+    /// bound, since a container could have put a link there: for a folder per claim, ask for
+    /// `/var/lib/example/*`.
     pub fn writable_mount(self, path: impl Into<String>) -> Self {
         self.bind(path.into(), true)
     }

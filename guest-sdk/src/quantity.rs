@@ -72,6 +72,13 @@ macro_rules! quantity_from {
 
 quantity_from!(i32, u32, i64, u64);
 
+impl std::iter::Sum for Quantity {
+    fn sum<I: Iterator<Item = Self>>(quantities: I) -> Self {
+        let nanos = quantities.map(|quantity| quantity.nanos).sum();
+        Self { nanos }
+    }
+}
+
 impl FromStr for Quantity {
     type Err = Error;
 

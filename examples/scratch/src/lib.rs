@@ -26,7 +26,8 @@ impl Driver for Scratch {
         if !self.root().starts_with('/') {
             return Err(Error::setting("root", "must be an absolute path"));
         }
-        let grants = Grants::new().write(self.root()).writable_mount(self.root());
+        let folders = node::join(self.root(), "*");
+        let grants = Grants::new().write(self.root()).writable_mount(folders);
         let description = Description::new().driver_name("scratch.example.com");
         Ok(description.grants(grants).needs_unprepare())
     }
