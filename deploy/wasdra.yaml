@@ -21,14 +21,14 @@ automountServiceAccountToken: false
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: wasdra
-  namespace: "wasdra"
   labels:
-    app.kubernetes.io/name: wasdra
-    app.kubernetes.io/instance: "wasdra"
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
+  name: wasdra-892b5939
+  namespace: wasdra
 data:
-  config.yaml: |
+  node.yaml: |
     drivers:
     - module: builtin:sim
       name: sim.wasdra.local
@@ -164,7 +164,7 @@ spec:
               memory: 32Mi
           args:
             - run
-            - --config=/etc/wasdra/config/config.yaml
+            - --config=/etc/wasdra/config/node.yaml
             - --listen=:8080
             - "--kubelet-dir=/var/lib/kubelet"
             - "--cdi-dir=/var/run/cdi"
@@ -213,7 +213,7 @@ spec:
       volumes:
         - name: config
           configMap:
-            name: wasdra
+            name: wasdra-892b5939
         - {name: admin, emptyDir: {}}
         - {name: host-root, emptyDir: {}}
         - name: "pod-resources-d69bd5"

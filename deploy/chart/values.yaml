@@ -49,6 +49,8 @@ registry:
 # Publishes the pools that several nodes share.
 publisher:
   enabled: false
+  # Names from `drivers`. Default: every DRA driver but builtin:hostdev and builtin:features.
+  drivers: []
   extraArgs: []
   extraVolumes: []
   extraVolumeMounts: []
@@ -83,6 +85,8 @@ resources:
     cpu: 10m
     memory: 32Mi
 
+# Such as DAC_OVERRIDE, for a guest that removes files which containers made.
+extraCapabilities: []
 extraArgs: []
 extraEnv: []
 extraVolumes: []

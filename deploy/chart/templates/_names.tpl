@@ -36,6 +36,15 @@ labels:
 {{- (include "wasdra.metadata" . | fromYaml).name -}}
 {{- end }}
 
+{{/*
+The host reloads its config, so settings are no part of this name. The image and the mounts are:
+a pod that waits for its replacement must not be handed drivers that it cannot run.
+*/}}
+{{- define "wasdra.configName" -}}
+{{- $pod := list .Values.image .Chart.AppVersion (include "wasdra.hostMounts" .) .Values.extraVolumeMounts -}}
+{{ include "wasdra.name" . }}-{{ toJson $pod | sha256sum | trunc 8 }}
+{{- end }}
+
 {{- define "wasdra.resourceApi" -}}
 {{- $served := list -}}
 {{- range list "v1" "v1beta2" "v1beta1" -}}

@@ -4,13 +4,14 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
   drivers       the entries, each with a name
   dra           the names of the DRA drivers
   withStatus    those of them that write device status to claims
+  shared        those of them that the publisher of shared pools runs
   devicePlugin  whether a driver uses the device plugin API
   labels        "nfd" or "node" if a guest may return labels, else ""
   hostPaths     node path -> whether a guest may write there
   surge         whether two pods may serve one node at once
 */}}
 {{- define "wasdra.needs" -}}
-{{- $needs := dict "drivers" list "dra" list "withStatus" list "devicePlugin" false "labels" "" -}}
+{{- $needs := dict "drivers" list "dra" list "withStatus" list "shared" list "devicePlugin" false "labels" "" -}}
 {{- $read := ternary (list "/sys") list .Values.topology -}}
 {{- $write := list -}}
 {{- $names := list -}}
@@ -28,6 +29,10 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 
   {{- if eq ($driver.api | default "dra") "dra" -}}
     {{- $_ := set $needs "dra" (append $needs.dra $name) -}}
+    {{- $nodeOnly := has $driver.module (list "builtin:hostdev" "builtin:features") -}}
+    {{- if ternary (not $nodeOnly) (has $name $.Values.publisher.drivers) (empty $.Values.publisher.drivers) -}}
+      {{- $_ := set $needs "shared" (append $needs.shared $name) -}}
+    {{- end -}}
     {{- if $driver.deviceStatus -}}
       {{- $_ := set $needs "withStatus" (append $needs.withStatus $name) -}}
     {{- end -}}
@@ -44,6 +49,11 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
     {{- if .labels -}}
       {{- $_ := set $needs "labels" $.Values.labels.target -}}
     {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- range .Values.publisher.drivers -}}
+  {{- if not (has . $needs.dra) -}}
+    {{- fail (printf "publisher.drivers: %s is not the name of a DRA driver in `drivers`" .) -}}
   {{- end -}}
 {{- end -}}
 {{- $_ := set $needs "hostPaths" (include "wasdra.hostPaths" (dict "read" $read "write" $write) | fromJson) -}}

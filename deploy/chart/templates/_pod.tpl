@@ -38,6 +38,9 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
+    {{- if and (eq (last .) 0) $root.Values.extraCapabilities }}
+    add: {{ toJson $root.Values.extraCapabilities }}
+    {{- end }}
   seccompProfile:
     type: RuntimeDefault
 {{- with $root.Values.resources }}
@@ -81,9 +84,10 @@ readinessProbe:
   timeoutSeconds: 5
 {{- end }}
 
+{{/* Takes the root context and a component. */}}
 {{- define "wasdra.configArgs" -}}
-- --config=/etc/wasdra/config/config.yaml
-- --listen=:{{ .Values.metrics.port }}
+- --config=/etc/wasdra/config/{{ last . }}.yaml
+- --listen=:{{ (first .).Values.metrics.port }}
 {{- end }}
 
 {{/* In the environment, so that a command under `kubectl exec` finds the registries too. */}}
@@ -120,7 +124,7 @@ readinessProbe:
 {{- define "wasdra.configVolumes" -}}
 - name: config
   configMap:
-    name: {{ include "wasdra.name" . }}
+    name: {{ include "wasdra.configName" . }}
 {{- with .Values.registry.credentialsSecret }}
 - name: credentials
   secret:

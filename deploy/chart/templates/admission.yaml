@@ -91,7 +91,7 @@ spec:
     - expression: variables.target.spec.?nodeName.orValue('') == ''
       message: the publisher may write only shared slices
       reason: Forbidden
-    - expression: request.operation == 'DELETE' || object.spec.driver in {{ toJson $needs.dra }}
+    - expression: request.operation == 'DELETE' || object.spec.driver in {{ toJson $needs.shared }}
       message: wasdra may publish only the drivers of its release
       reason: Forbidden
 ---

@@ -50,7 +50,7 @@ spec:
       restartPolicy: OnFailure
       {{- include "wasdra.podSpec" . | trim | nindent 6 }}
       containers:
-        {{- range $index, $name := concat (include "wasdra.needs" . | fromJson).dra .Values.retiredDrivers | uniq }}
+        {{- range $index, $name := (include "wasdra.needs" . | fromJson).shared }}
         - name: withdraw-{{ $index }}
           {{- include "wasdra.container" (list $ 65532) | nindent 10 }}
           args: [publish, --withdraw, --driver-name={{ $name }}]

@@ -1,15 +1,24 @@
-{{- $config := dict "drivers" list -}}
-{{- range (include "wasdra.needs" . | fromJson).drivers -}}
-  {{- $_ := set $config "drivers" (append $config.drivers (omit . "deviceClass" "deviceStatus")) -}}
+{{- $needs := include "wasdra.needs" . | fromJson -}}
+{{- $forNodes := list -}}
+{{- $forPublisher := list -}}
+{{- range $needs.drivers -}}
+  {{- $entry := omit . "deviceClass" "deviceStatus" -}}
+  {{- $forNodes = append $forNodes $entry -}}
+  {{- if has .name $needs.shared -}}
+    {{- $forPublisher = append $forPublisher $entry -}}
+  {{- end -}}
 {{- end -}}
-{{- with .Values.policy -}}
-  {{- $_ := set $config "policy" . -}}
-{{- end -}}
-{{- /* The pods carry no checksum of this: the host reloads it. */ -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "wasdra.metadata" (list . "node") | nindent 2 }}
+  {{- set (include "wasdra.metadata" (list . "node") | fromYaml) "name" (include "wasdra.configName" .) | toYaml | nindent 2 }}
 data:
-  config.yaml: |
-    {{- toYaml $config | nindent 4 }}
+  node.yaml: |
+    {{- toYaml (dict "drivers" $forNodes) | nindent 4 }}
+    {{- with .Values.policy }}
+    {{- toYaml (dict "policy" .) | nindent 4 }}
+    {{- end }}
+  {{- if .Values.publisher.enabled }}
+  publisher.yaml: |
+    {{- toYaml (dict "drivers" $forPublisher) | nindent 4 }}
+  {{- end }}

@@ -32,7 +32,7 @@ spec:
           {{- include "wasdra.container" (list . 0) | nindent 10 }}
           args:
             - run
-            {{- include "wasdra.configArgs" . | nindent 12 }}
+            {{- include "wasdra.configArgs" $node | nindent 12 }}
             - {{ print "--kubelet-dir=" (clean .Values.kubeletDir) | quote }}
             - {{ print "--cdi-dir=" .Values.cdiDir | quote }}
             {{- if $needs.surge }}

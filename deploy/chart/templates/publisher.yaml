@@ -1,6 +1,6 @@
 {{- if .Values.publisher.enabled -}}
-{{- if not (include "wasdra.needs" . | fromJson).dra -}}
-  {{- fail "publisher.enabled: only DRA drivers have shared pools, and `drivers` has none" -}}
+{{- if not (include "wasdra.needs" . | fromJson).shared -}}
+  {{- fail "publisher.enabled: none of `drivers` can have shared pools" -}}
 {{- end -}}
 {{- $publisher := list . "publisher" -}}
 apiVersion: v1
@@ -48,7 +48,7 @@ spec:
           {{- include "wasdra.container" (list . 65532) | nindent 10 }}
           args:
             - publish
-            {{- include "wasdra.configArgs" . | nindent 12 }}
+            {{- include "wasdra.configArgs" $publisher | nindent 12 }}
             - --cache-dir=/var/cache/wasdra/modules
             {{- range .Values.publisher.extraArgs }}
             - {{ quote . }}
