@@ -45,6 +45,9 @@ pub async fn bind(addr: &str) -> Result<TcpListener> {
 
 /// Answers on `listener` until the future is dropped.
 pub async fn serve(listener: TcpListener, observed: Arc<dyn Observed>) {
+    if let Ok(addr) = listener.local_addr() {
+        tracing::info!("probes and metrics are at http://{addr}/");
+    }
     let mut open: Vec<AbortOnDropHandle<()>> = Vec::new();
     loop {
         match listener.accept().await {
