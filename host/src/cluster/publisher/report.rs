@@ -5,6 +5,7 @@ use tokio::sync::watch;
 use super::PublishStatus;
 use crate::cluster::slices::{FieldSupport, TAINTS};
 use crate::model::DriverName;
+use crate::observe::metrics;
 use crate::problems::Problems;
 
 const FAILED: &str = "PublishFailed";
@@ -42,6 +43,7 @@ impl Reporter {
 
     /// A failure becomes a problem only if it is `lasting`: a blip needs no operator.
     pub fn failed(&self, message: String, lasting: bool) {
+        metrics::publish_error(self.driver.as_str());
         if lasting {
             self.problems
                 .report(FAILED, "", format!("cannot publish slices: {message}"));
