@@ -3,6 +3,7 @@
 mod chart;
 mod device_plugin;
 mod dra;
+mod harness;
 mod hostdev;
 mod lifecycle;
 mod python;

@@ -2,6 +2,7 @@
 
 mod guests;
 mod ship;
+mod test;
 
 use std::process::ExitCode;
 
@@ -12,6 +13,8 @@ use wasdra_harness::guests::{bundled, for_tests};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Set up what is missing, then lint and run every test
+    Test(test::Options),
     /// Build the bundled guests that are stale into host/builtin
     Guests {
         /// A folder of plugins/ [default: all]
@@ -31,6 +34,7 @@ enum Task {
 
 fn run(task: Task) -> Result<()> {
     match task {
+        Task::Test(options) => test::run(&options),
         Task::Guests { name, check } => {
             let chosen = guests::choose(bundled()?, name.as_deref())?;
             if check {

@@ -8,6 +8,17 @@ use anyhow::{Context, Result, ensure};
 pub fn cargo() -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(crate::folders::repository());
+    // Cargo sets these to describe this process. Build scripts that watch them would run again,
+    // and so rebuild half of the host.
+    let describes_us = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"];
+    for (name, _) in std::env::vars_os() {
+        if describes_us
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
+            command.env_remove(name);
+        }
+    }
     command
 }
 

@@ -1,0 +1,89 @@
+//! `cargo xtask test`.
+
+mod lint;
+mod report;
+
+use anyhow::Result;
+use wasdra_harness::command::{CommandExt, cargo};
+use wasdra_harness::guests::{for_tests, wasm_rustc};
+use wasdra_harness::node::{self, Programs, VERSIONS};
+
+use report::Report;
+
+// With `--workspace` alone, the other packages' features would be merged into the host's
+// dependencies, which would then be built a second time.
+const HOST: &[&str] = &["--package", "wasdra"];
+const OTHERS: &[&str] = &["--workspace", "--exclude", "wasdra"];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// What to run [default: all]
+    stages: Vec<Stage>,
+    /// Arguments for the test programs, such as a filter
+    #[arg(last = true)]
+    test_arguments: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Stage {
+    /// Formatting, linters, and generated files that are stale
+    Lint,
+    /// Unit and documentation tests of every package
+    Unit,
+    /// The binary, with no cluster
+    Offline,
+    /// The binary on real Kubernetes nodes; needs root
+    Node,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let wanted = |stage| options.stages.is_empty() || options.stages.contains(&stage);
+    let test = |packages: &[&str], targets: &[&str]| {
+        let mut test = cargo();
+        test.args(["test", "--no-fail-fast"])
+            .args(packages)
+            .args(targets);
+        test.arg("--").args(&options.test_arguments);
+        test
+    };
+
+    let mut report = Report::default();
+    if wanted(Stage::Lint) {
+        lint::run(&mut report);
+    }
+    if wanted(Stage::Unit) {
+        report.step("unit tests of the host", || test(HOST, &["--lib"]).run());
+        report.step("unit and doc tests of the rest", || test(OTHERS, &[]).run());
+    }
+    if wanted(Stage::Offline) {
+        report.step_with("offline tests", wasm_rustc, |_| {
+            build_test_guests()?;
+            test(HOST, &["--test", "offline"]).run()
+        });
+    }
+    if wanted(Stage::Node) {
+        report.step_with("real-node tests", set_up_nodes, |()| {
+            build_test_guests()?;
+            let mut test = test(HOST, &["--test", "node"]);
+            if std::env::var_os("RUST_TEST_THREADS").is_none() {
+                // These tests mostly wait, and some share a node.
+                test.env("RUST_TEST_THREADS", (2 * node::capacity()?).to_string());
+            }
+            test.run()
+        });
+    }
+
+    eprint!("\n{}", report.summary());
+    report.verdict(std::env::var("CI").is_ok_and(|value| value == "true"))
+}
+
+fn build_test_guests() -> Result<()> {
+    crate::guests::build(&for_tests()?)
+}
+
+fn set_up_nodes() -> Result<()> {
+    for version in VERSIONS {
+        Programs::prepare(version)?;
+    }
+    wasm_rustc().map(drop)
+}
