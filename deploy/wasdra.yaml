@@ -47,7 +47,7 @@ rules:
     verbs: [get]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get]
+    verbs: [get, list]
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]
@@ -176,6 +176,8 @@ spec:
             - name: POD_UID
               valueFrom:
                 fieldRef: {fieldPath: metadata.uid}
+            - name: WASDRA_INSTANCE
+              value: "wasdra/wasdra"
             - name: WASDRA_HOST_ROOT
               value: /host
           ports:

@@ -62,6 +62,8 @@ spec:
             - name: POD_UID
               valueFrom:
                 fieldRef: {fieldPath: metadata.uid}
+            - name: WASDRA_INSTANCE
+              value: {{ printf "%s/%s" .Release.Namespace .Release.Name | quote }}
             - name: WASDRA_HOST_ROOT
               value: /host
             {{- with include "wasdra.env" . | trim }}

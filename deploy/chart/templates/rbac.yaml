@@ -17,9 +17,10 @@ rules:
     resources: [nodes]
     verbs: [get{{ if eq $needs.labels "node" }}, patch{{ end }}]
   {{- if $dra }}
+  {{- /* A list finds the claim of a damaged record, of which only the UID is known. */}}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get]
+    verbs: [get, list]
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]

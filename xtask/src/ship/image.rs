@@ -86,9 +86,9 @@ fn gather(options: &Options, context: &Path) -> Result<()> {
     let mut precompile = Command::new(&binary);
     precompile.args(["precompile", "--into"]);
     precompile.arg(context.join("precompiled")).read()?;
-    // Whatever the umask: the publisher of shared pools is not root.
+    // Whatever the umask: the publisher is not root, and code that others can write is not loaded.
     Command::new("chmod")
-        .args(["-R", "a+rX"])
+        .args(["-R", "a+rX,go-w"])
         .arg(context)
         .run()
 }
