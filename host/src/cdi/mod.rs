@@ -18,17 +18,19 @@ pub struct CdiFiles {
 }
 
 impl CdiFiles {
-    pub fn open(path: &Path, driver: &DriverName) -> Result<Self> {
-        let folder = Folder::public(path);
-        folder.check_writable().with_context(|| {
+    pub fn new(path: &Path, driver: &DriverName) -> Self {
+        Self {
+            folder: Folder::public(path),
+            driver: driver.clone(),
+        }
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.folder.check_writable().with_context(|| {
             format!(
                 "cannot write in the CDI folder {}; make it writable or give another --cdi-dir",
-                path.display()
+                self.path().display()
             )
-        })?;
-        Ok(Self {
-            folder,
-            driver: driver.clone(),
         })
     }
 
@@ -38,19 +40,19 @@ impl CdiFiles {
 
     /// Makes the claim's file hold `spec`. It is not synced, since the ledger can restore it.
     pub fn write(&self, uid: &ClaimUid, spec: &Spec) -> Result<()> {
-        let name = self.file_name(uid);
-        let Some(content) = spec.to_json() else {
-            return self.remove(uid);
-        };
-        if self
-            .folder
-            .read(&name)
-            .is_ok_and(|found| found.as_deref() == Some(content.as_bytes()))
-        {
-            return Ok(());
+        match spec.to_json() {
+            content if self.content_is(uid, content.as_deref()) => Ok(()),
+            Some(content) => {
+                self.folder
+                    .write(&self.file_name(uid), content.as_bytes(), Durability::Cached)
+            }
+            None => self.remove(uid),
         }
-        self.folder
-            .write(&name, content.as_bytes(), Durability::Cached)
+    }
+
+    /// Whether [`Self::write`] would change nothing.
+    pub fn holds(&self, uid: &ClaimUid, spec: &Spec) -> bool {
+        self.content_is(uid, spec.to_json().as_deref())
     }
 
     pub fn remove(&self, uid: &ClaimUid) -> Result<()> {
@@ -83,6 +85,12 @@ impl CdiFiles {
     /// The names of the claim's devices, if its file tells all of them.
     pub fn device_names(&self, uid: &ClaimUid) -> Option<Vec<String>> {
         spec::device_names(uid, &self.folder.read(&self.file_name(uid)).ok()??)
+    }
+
+    fn content_is(&self, uid: &ClaimUid, content: Option<&str>) -> bool {
+        self.folder
+            .read(&self.file_name(uid))
+            .is_ok_and(|found| found.as_deref() == content.map(str::as_bytes))
     }
 
     fn prefix(&self) -> String {

@@ -26,7 +26,7 @@ pub enum Phase {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    format: u32,
+    pub format: u32,
     pub phase: Phase,
     /// The kept module and settings that prepared the claim.
     pub version: Digest,
@@ -42,7 +42,7 @@ pub struct Record {
     pub state: Option<String>,
     /// What a later release wrote and this one does not know.
     #[serde(skip)]
-    unknown: Option<Value>,
+    pub unknown: Option<Value>,
 }
 
 impl Record {

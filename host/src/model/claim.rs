@@ -90,6 +90,24 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// The allocated devices, in the order of the results.
+    pub fn devices(&self) -> impl Iterator<Item = &DeviceId> {
+        self.allocations.iter().map(|allocation| &allocation.device)
+    }
+
+    /// Whether both ask the same of the driver. Labels and consumers change freely.
+    pub fn same_allocation(&self, other: &Self) -> bool {
+        fn essence(a: &Allocation) -> (&str, &DeviceId, bool, &Option<String>) {
+            (&a.request, &a.device, a.admin_access, &a.share_id)
+        }
+        self.config == other.config
+            && self
+                .allocations
+                .iter()
+                .map(essence)
+                .eq(other.allocations.iter().map(essence))
+    }
+
     /// The config entries that apply to one result. A parent request covers its subrequests.
     pub fn config_for<'a>(
         &'a self,

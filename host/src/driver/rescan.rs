@@ -1,0 +1,54 @@
+//! Says when `discover` is due again.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::Catalog;
+use crate::watch::PathWatch;
+
+/// Lets the burst of changes that one plugged device causes end.
+const SETTLE: Duration = Duration::from_millis(100);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
+const MAX_WATCHED_PATHS: usize = 256;
+
+/// Follows the paths and the interval that a guest asked for.
+pub struct Rescan(PathWatch);
+
+impl Default for Rescan {
+    fn default() -> Self {
+        Self(PathWatch::changes())
+    }
+}
+
+impl Rescan {
+    /// Returns when something may have changed since `catalog` was made.
+    pub async fn due(&mut self, catalog: &Catalog, last_failed: bool) {
+        let watched = catalog.inventory.watch.iter().take(MAX_WATCHED_PATHS);
+        let watch_began = self.0.set(
+            watched
+                .filter_map(|path| catalog.version.guest().watch_path(path))
+                .collect(),
+        );
+        let longest = if last_failed {
+            AFTER_FAILURE
+        } else {
+            LONGEST_INTERVAL
+        };
+        let interval = catalog
+            .inventory
+            .rescan
+            .unwrap_or(longest)
+            .clamp(SHORTEST_INTERVAL, longest);
+        if watch_began
+            || tokio::time::timeout(interval, self.0.changed())
+                .await
+                .is_ok()
+        {
+            sleep(SETTLE).await;
+        }
+        self.0.take();
+    }
+}
