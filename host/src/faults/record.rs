@@ -1,0 +1,218 @@
+//! What the journal says of a call, and how a reader picks calls.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::Point;
+
+/// How far a call has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// Not answered yet, whether held or not
+    InFlight,
+    /// Held by the policy
+    Held,
+    /// Answered with no error
+    Ok,
+    /// The call or one of its claims failed
+    Error,
+    /// The caller gave up first
+    Abandoned,
+}
+
+impl Outcome {
+    /// Whether the call is still to be answered.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::InFlight | Self::Held)
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::InFlight => "in-flight",
+            Self::Held => "held",
+            Self::Ok => "ok",
+            Self::Error => "error",
+            Self::Abandoned => "abandoned",
+        })
+    }
+}
+
+/// A claim named in a call.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CalledClaim {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub error: Option<String>,
+}
+
+/// An effect that the host carried out on a call.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AppliedFault {
+    pub effect: String,
+    /// The policy's name for the cause, such as a rule's ID.
+    pub label: String,
+}
+
+/// One call.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CallRecord {
+    /// Counts up from 1, in order of arrival.
+    pub id: u64,
+    /// RFC 3339.
+    pub time: String,
+    pub driver: String,
+    pub point: Point,
+    pub method: String,
+    pub outcome: Outcome,
+    /// So far, for a call in flight.
+    pub duration_ms: f64,
+    pub claims: Vec<CalledClaim>,
+    pub request: Box<RawValue>,
+    pub answer: Option<Box<RawValue>>,
+    pub error: Option<String>,
+    /// Why the policy did not decide this call.
+    pub policy_error: Option<String>,
+    pub faults: Vec<AppliedFault>,
+}
+
+impl CallRecord {
+    /// Roughly the memory that the record takes.
+    pub(super) fn bytes(&self) -> usize {
+        let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        let claims = self.claims.iter().map(|claim| {
+            let names = claim.uid.len() + claim.namespace.len() + claim.name.len();
+            size_of::<CalledClaim>() + names + optional(&claim.error)
+        });
+        let faults = self
+            .faults
+            .iter()
+            .map(|fault| size_of::<AppliedFault>() + fault.effect.len() + fault.label.len());
+        size_of::<Self>()
+            + self.time.len()
+            + self.driver.len()
+            + self.method.len()
+            + self.request.get().len()
+            + self.answer.as_ref().map_or(0, |answer| answer.get().len())
+            + optional(&self.error)
+            + optional(&self.policy_error)
+            + claims.chain(faults).sum::<usize>()
+    }
+}
+
+/// The calls of one driver's method since the host started.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MethodCount {
+    pub driver: String,
+    pub point: Point,
+    pub method: String,
+    pub calls: u64,
+    pub ok: u64,
+    pub errors: u64,
+    pub abandoned: u64,
+    pub in_flight: u64,
+}
+
+/// What the journal holds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Calls {
+    pub calls: Vec<CallRecord>,
+    pub counts: Vec<MethodCount>,
+    /// The newest call's ID, whether it matched or not.
+    pub last_id: u64,
+    /// How many calls the journal no longer holds.
+    pub dropped: u64,
+}
+
+/// Picks calls. The default picks all.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct CallFilter {
+    /// Only this driver's calls
+    #[arg(long, value_name = "NAME")]
+    pub driver: Option<String>,
+
+    /// Only calls at this point
+    #[arg(long)]
+    pub point: Option<Point>,
+
+    /// Only this method, such as NodePrepareResources
+    #[arg(long, value_name = "NAME")]
+    pub method: Option<String>,
+
+    /// Only calls with a claim in this namespace
+    #[arg(long, value_name = "NS")]
+    pub namespace: Option<String>,
+
+    /// Only calls with this claim: a name, namespace/name or UID
+    #[arg(long)]
+    pub claim: Option<String>,
+
+    /// Only calls with one of these outcomes
+    #[arg(long, value_delimiter = ',')]
+    pub outcome: Vec<Outcome>,
+
+    /// Only calls that got a fault
+    #[arg(long)]
+    pub faulted: bool,
+
+    /// Only calls that came after the one with this ID
+    #[arg(long, value_name = "ID")]
+    pub since: Option<u64>,
+}
+
+impl CallFilter {
+    pub(super) fn matches(&self, call: &CallRecord) -> bool {
+        self.since.is_none_or(|since| call.id > since)
+            && self.matches_method(&call.driver, call.point, &call.method)
+            && !(self.faulted && call.faults.is_empty())
+            && self
+                .outcome_of_interest(call)
+                .is_some_and(|outcome| self.matches_outcome(outcome))
+    }
+
+    pub(super) fn matches_method(&self, driver: &str, point: Point, method: &str) -> bool {
+        // A method may be journalled with its service in front.
+        let names_method = |name: &str| name == method || method.rsplit('/').next() == Some(name);
+        self.driver.as_deref().is_none_or(|name| name == driver)
+            && self.point.is_none_or(|wanted| wanted == point)
+            && self.method.as_deref().is_none_or(names_method)
+    }
+
+    /// How the call went for the claims asked about, if it has any of them.
+    fn outcome_of_interest(&self, call: &CallRecord) -> Option<Outcome> {
+        if self.claim.is_none() && self.namespace.is_none() {
+            return Some(call.outcome);
+        }
+        let claims = call.claims.iter().filter(|claim| self.matches_claim(claim));
+        let failed = claims.map(|claim| claim.error.is_some()).max()?;
+        Some(match call.outcome {
+            Outcome::Error if !failed => Outcome::Ok,
+            outcome => outcome,
+        })
+    }
+
+    fn matches_claim(&self, claim: &CalledClaim) -> bool {
+        let names_claim = |wanted: &str| match wanted.split_once('/') {
+            Some((namespace, name)) => namespace == claim.namespace && name == claim.name,
+            None => wanted == claim.name || wanted == claim.uid,
+        };
+        let namespace = self.namespace.as_deref();
+        namespace.is_none_or(|namespace| namespace == claim.namespace)
+            && self.claim.as_deref().is_none_or(names_claim)
+    }
+
+    fn matches_outcome(&self, outcome: Outcome) -> bool {
+        self.outcome.is_empty()
+            || self.outcome.contains(&outcome)
+            || (outcome.is_open() && self.outcome.contains(&Outcome::InFlight))
+    }
+}
