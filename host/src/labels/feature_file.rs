@@ -1,13 +1,11 @@
 //! One file for each driver in Node Feature Discovery's `features.d`.
 
-use std::fs::{self, Permissions};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::Labels;
+use crate::folder::{Durability, Folder};
 use crate::model::DriverName;
 
 /// Node Feature Discovery ignores a larger file.
@@ -15,13 +13,20 @@ const MAX_BYTES: usize = 65536;
 
 /// Makes the driver's file hold exactly `labels`. Without labels there is no file.
 pub fn write(dir: &Path, driver: &DriverName, labels: &Labels) -> Result<()> {
-    let path = dir.join(format!("wasdra-{driver}"));
+    let (folder, name) = (Folder::public(dir), format!("wasdra-{driver}"));
     if labels.is_empty() {
-        if path.exists() {
-            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+        // A host with no labels to give must not need a writable folder.
+        if dir.join(&name).exists() {
+            folder.remove(&name, Durability::Synced)?;
         }
         return Ok(());
     }
+    // In a folder that the host made for itself, nobody would read the file.
+    ensure!(
+        dir.is_dir(),
+        "{} is no folder: point --nfd-dir at Node Feature Discovery's features.d, or give --label-node",
+        dir.display()
+    );
     let lines = labels.iter().map(|(key, value)| format!("{key}={value}\n"));
     let text: String = lines.collect();
     ensure!(
@@ -30,34 +35,12 @@ pub fn write(dir: &Path, driver: &DriverName, labels: &Labels) -> Result<()> {
         labels.len(),
         text.len()
     );
-    if fs::read(&path).is_ok_and(|found| found == text.as_bytes()) {
-        return Ok(());
-    }
-    replace(dir, &path, &text).map_err(|error| {
-        let mend = match error.kind() {
-            ErrorKind::NotFound => "; point --nfd-dir at features.d, or give --label-node",
-            _ => "",
-        };
-        // The error's own text names the temporary file, which differs at each attempt.
-        anyhow::anyhow!("cannot write {}: {}{mend}", path.display(), error.kind())
-    })
-}
-
-fn replace(dir: &Path, path: &Path, text: &str) -> std::io::Result<()> {
-    // Only a name that starts with a dot is ignored while it is half written.
-    let mut file = tempfile::Builder::new()
-        .prefix(".wasdra-")
-        .tempfile_in(dir)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file()
-        .set_permissions(Permissions::from_mode(0o644))?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    folder.write_contended(&name, text.as_bytes())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::os::unix::fs::MetadataExt;
 
     use super::*;

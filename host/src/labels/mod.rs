@@ -19,6 +19,7 @@ use tokio::task::JoinHandle;
 use crate::cluster::Cluster;
 use crate::model::{DriverName, Inventory, NodeName};
 use crate::problems::Problems;
+use crate::sync::blocking;
 
 type Labels = BTreeMap<String, String>;
 
@@ -148,7 +149,7 @@ impl Writer {
             in_file.clear();
         }
         let (dir, driver) = (self.args.nfd_dir.clone(), self.driver.clone());
-        tokio::task::spawn_blocking(move || feature_file::write(&dir, &driver, &in_file)).await?
+        blocking(move || feature_file::write(&dir, &driver, &in_file)).await
     }
 
     async fn write_to_node(&self, labels: &Labels) -> Result<()> {

@@ -1,0 +1,54 @@
+//! The node's files, where one that cannot be read counts as absent. Devices are unplugged at any
+//! moment and sysfs then fails in many ways, none of which should cost the other devices.
+
+pub use wasdra_sdk::node::file_name as name;
+use wasdra_sdk::node::{self, FileKind, FileResult};
+use wasdra_sdk::sysfs;
+
+pub struct File {
+    /// With links resolved.
+    pub path: String,
+    pub kind: FileKind,
+    /// Major and minor.
+    pub numbers: (u32, u32),
+}
+
+pub fn find(path: &str) -> FileResult<File> {
+    let path = node::resolve(path)?;
+    let found = node::stat(&path)?;
+    Ok(File {
+        path,
+        kind: found.kind,
+        numbers: (found.major, found.minor),
+    })
+}
+
+pub fn names(folder: &str) -> Vec<String> {
+    names_of(folder, |_| true)
+}
+
+pub fn names_of(folder: &str, is_wanted: fn(FileKind) -> bool) -> Vec<String> {
+    let entries = node::list(folder).unwrap_or_default().into_iter();
+    let wanted = entries.filter(|entry| is_wanted(entry.kind));
+    wanted.map(|entry| entry.name).collect()
+}
+
+pub fn parent(path: &str) -> &str {
+    node::parent(path).unwrap_or("/")
+}
+
+/// `folder` and each folder above it, nearest first.
+pub fn ancestors(folder: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(folder), |path| node::parent(path))
+}
+
+/// The trimmed text of a sysfs attribute, or nothing.
+pub fn attribute(folder: &str, name: &str) -> String {
+    sysfs::text(node::join(folder, name)).unwrap_or_default()
+}
+
+/// The last name in the target of a link such as `driver`, or nothing.
+pub fn link_name(folder: &str, link: &str) -> String {
+    let target = node::read_link(node::join(folder, link)).unwrap_or_default();
+    name(&target).to_owned()
+}

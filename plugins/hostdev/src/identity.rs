@@ -1,0 +1,120 @@
+//! Tells which hardware a device node belongs to, in words that outlast a replug or a reboot.
+//!
+//! Device names are made from these words, so a change here renames devices that claims hold.
+
+use wasdra_sdk::node::{FileKind, resolve};
+
+use crate::files::{self, File, ancestors, attribute};
+use crate::scan::Scan;
+use crate::unit::Attributes;
+use crate::{grants, pci, usb};
+
+#[derive(Default)]
+pub struct Origin {
+    pub identity: String,
+    /// The sysfs folder of the nearest USB device or PCI function above the node, if any.
+    pub owner: String,
+    pub attributes: Attributes,
+}
+
+impl Origin {
+    /// For whatever has no hardware behind it.
+    pub fn path(path: &str) -> Self {
+        Self {
+            identity: path.to_owned(),
+            ..Self::default()
+        }
+    }
+}
+
+pub fn of_node(scan: &Scan, path: &str, node: &File) -> Origin {
+    if grants::is_virtual(&node.path) {
+        return Origin::path(path);
+    }
+    let kind = if node.kind == FileKind::BlockDevice {
+        "block"
+    } else {
+        "char"
+    };
+    let (major, minor) = node.numbers;
+    match resolve(format!("/sys/dev/{kind}/{major}:{minor}")) {
+        Ok(folder) if !folder.starts_with("/sys/devices/virtual/") => {
+            on_usb(scan, &folder).unwrap_or_else(|| built_in(&folder))
+        }
+        _ => Origin::path(path),
+    }
+}
+
+/// The USB device, the interface, and the node's place among that interface's nodes.
+fn on_usb(scan: &Scan, folder: &str) -> Option<Origin> {
+    let owner = ancestors(folder).find(|above| usb::is_device_name(files::name(above)))?;
+    let device = scan.usb_devices().iter().find(|d| d.folder == owner)?;
+    let mut steps: Vec<_> = ancestors(folder).take_while(|f| *f != owner).collect();
+    let interface = steps.pop().map(files::name).unwrap_or_default();
+    let mut identity = device.identity.clone();
+    identity += interface.split_once(':').map_or("", |(_, number)| number);
+    identity.extend(steps.into_iter().rev().map(place));
+    Some(Origin {
+        identity,
+        owner: owner.to_owned(),
+        attributes: device.attributes(),
+    })
+}
+
+/// A disk by its serial number, and anything else by where it is attached.
+fn built_in(folder: &str) -> Origin {
+    let function = pci::function_above(folder);
+    let mut attributes = (function.and_then(pci::Function::read))
+        .map_or_else(Attributes::default, |function| function.attributes());
+    let identity = if let Some((serial, partition)) = disk_serial(folder) {
+        attributes.text("serial", &serial);
+        format!("disk:{serial}:{partition}")
+    } else {
+        // The kernel numbers the node itself, and a sound card above it, in the order of probing.
+        let card = ancestors(folder).find(|above| files::parent(above).ends_with("/sound"));
+        let attached = files::parent(card.unwrap_or(folder));
+        let steps: Vec<_> = ancestors(folder).take_while(|f| *f != attached).collect();
+        let places: String = steps.into_iter().rev().map(place).collect();
+        format!("{attached}{places}")
+    };
+    Origin {
+        identity,
+        owner: function.unwrap_or_default().to_owned(),
+        attributes,
+    }
+}
+
+fn disk_serial(folder: &str) -> Option<(String, String)> {
+    if !folder.contains("/block/") && !folder.contains("/nvme/") {
+        return None;
+    }
+    let partition = attribute(folder, "partition");
+    let disk = match partition.as_str() {
+        "" => folder,
+        _ => files::parent(folder),
+    };
+    let mut serials = (["wwid", "device/wwid", "serial"].iter()).map(|name| attribute(disk, name));
+    Some((serials.find(|serial| !serial.is_empty())?, partition))
+}
+
+/// A folder's name with the kernel's number replaced by its rank among its like, so that a
+/// device's only tty is `/ttyUSB#0` even while it is called `ttyUSB7`.
+fn place(folder: &str) -> String {
+    let (parent, name) = (files::parent(folder), files::name(folder));
+    let mut alike = files::names_of(parent, |kind| kind == FileKind::Directory);
+    alike.retain(|other| stem(other) == stem(name));
+    let earlier = |other: &&String| (other.len(), other.as_str()) < (name.len(), name);
+    format!("/{}#{}", stem(name), alike.iter().filter(earlier).count())
+}
+
+fn stem(name: &str) -> &str {
+    // Disks count in letters.
+    let disk = ["sd", "vd", "xvd"]
+        .into_iter()
+        .find(|d| name.starts_with(d));
+    disk.unwrap_or_else(|| {
+        name.split(|c: char| c.is_ascii_digit())
+            .next()
+            .unwrap_or(name)
+    })
+}

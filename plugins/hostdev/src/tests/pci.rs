@@ -1,0 +1,122 @@
+use super::hardware::{pci, vfio_nodes};
+use super::*;
+
+/// A GPU and its sound function in IOMMU group 7, with the bridge above them.
+fn card(gpu_driver: &str, sound_driver: &str) -> FakeNode {
+    let function = |address, ids, class, driver: &str| {
+        let function = pci(address, ids, class).in_iommu_group(7);
+        match driver {
+            "" => function,
+            driver => function.bound_to(driver),
+        }
+    };
+    machine(&[
+        function("0000:41:00.0", "10de:20b5", "030200", gpu_driver),
+        function("0000:41:00.1", "10de:1aef", "040300", sound_driver),
+        function("0000:40:02.0", "1022:1483", "060400", "pcieport"),
+        vfio_nodes(7),
+    ])
+}
+
+#[test]
+fn an_iommu_group_is_one_device() {
+    card("vfio-pci", "vfio-pci");
+    let mut host = host(json!({"pci": [{"vendor": "10DE"}]}));
+    let nodes = "/dev/vfio/7:/dev/vfio/7 /dev/vfio/vfio:/dev/vfio/vfio";
+    assert_eq!(offered(&mut host), [nodes]);
+
+    let device = devices(&host).remove(0);
+    let expected = json!({
+        "kind": {"string": "thing"},
+        "bus": {"string": "pci"},
+        "vendor": {"string": "10de"},
+        "model": {"string": "20b5"},
+        "class": {"string": "030200"},
+        "driver": {"string": "vfio-pci"},
+        "iommuGroup": {"int": 7},
+        "numaNode": {"int": 1},
+        "resource.kubernetes.io/pcieRoot": {"string": "pci0000:40"},
+        "resource.kubernetes.io/pciBusID": {"string": "0000:41:00.0"},
+    });
+    assert_eq!(device.published["attributes"], expected);
+    assert_eq!(device.hardware, ["/dev/vfio/7"]);
+    let variable = format!("HOSTDEV_PCI_{}", names::env_name(&device.name));
+    let edits = host.prepare(&Claim::of([device])).unwrap().all_edits();
+    assert_eq!(
+        edits.env_value(&variable),
+        Some("0000:41:00.0,0000:41:00.1")
+    );
+}
+
+#[test]
+fn vendor_device_and_class_must_all_match() {
+    card("vfio-pci", "");
+    for (wanted, count) in [
+        (json!({"class": "03"}), 1),
+        (
+            json!({"vendor": "10de", "device": "0x20B5", "class": "0302"}),
+            1,
+        ),
+        (json!({"vendor": "10de", "class": "0300"}), 0),
+        (json!({"vendor": 8086, "device": "20b5"}), 0),
+    ] {
+        assert_eq!(
+            names(&host(json!({"pci": [wanted]}))).len(),
+            count,
+            "{wanted}"
+        );
+    }
+}
+
+#[test]
+fn a_half_bound_group_is_left_out_with_the_reason() {
+    let host = host(json!({"pci": [{"class": "03"}]}));
+    for (gpu, sound, reason) in [
+        (
+            "vfio-pci",
+            "snd_hda_intel",
+            "0000:41:00.1 is bound to snd_hda_intel",
+        ),
+        ("nouveau", "vfio-pci", "0000:41:00.0 is bound to nouveau"),
+        ("", "vfio-pci", "0000:41:00.0 has no driver"),
+    ] {
+        card(gpu, sound);
+        let inventory = host.discover().unwrap();
+        assert_eq!(inventory.devices().count(), 0);
+        assert!(inventory.notes[0].contains(reason), "{:?}", inventory.notes);
+    }
+    card("vfio-pci", "vfio-pci").remove("/dev/vfio/7");
+    assert!(host.discover().unwrap().notes[0].ends_with("/dev/vfio/7 is missing"));
+    machine(&[pci("0000:41:00.0", "10de:20b5", "030200")]);
+    assert!(host.discover().unwrap().notes[0].contains("no IOMMU group"));
+}
+
+#[test]
+fn a_group_that_is_renumbered_at_a_reboot_is_the_same_device() {
+    card("vfio-pci", "vfio-pci");
+    let mut host = host(json!({"pci": [{"class": "03"}]}));
+    let claim = Claim::of(devices(&host));
+    host.prepare(&claim).unwrap();
+    let gpu = pci("0000:41:00.0", "10de:20b5", "030200");
+    machine(&[gpu.bound_to("vfio-pci").in_iommu_group(9), vfio_nodes(9)]);
+    assert_eq!(nodes_of(&mut host, &claim)[0], "/dev/vfio/9:/dev/vfio/9");
+}
+
+#[test]
+fn with_nodes_each_function_is_a_device_under_its_own_driver() {
+    let gpu = |address, ids, n| {
+        let (below, name) = (format!("drm/renderD{n}"), format!("dri/renderD{n}"));
+        pci(address, ids, "030000").node(&below, &name, 226, n)
+    };
+    machine(&[
+        gpu("0000:41:00.0", "1002:744c", 130),
+        gpu("0000:42:00.0", "8086:56a0", 128),
+        gpu("0000:43:00.0", "1002:744c", 129),
+    ]);
+    let nodes = json!([{"path": "/dev/dri/renderD*", "mountPath": "/gpu"}]);
+    let mut host = host(json!({"pci": [{"vendor": 1002}], "nodes": nodes}));
+    assert_eq!(
+        offered(&mut host),
+        ["/dev/dri/renderD130:/gpu", "/dev/dri/renderD129:/gpu"]
+    );
+}
