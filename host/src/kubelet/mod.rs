@@ -1,22 +1,20 @@
-//! The kubelet's sockets and protocols.
+//! The kubelet's sockets and protocols: thin adapters over a driver's [`Gate`](crate::faults::Gate).
 
 pub mod client;
+mod device_plugin;
+mod dra;
+mod endpoint;
+pub(crate) mod folder_watch;
 mod options;
 mod plugin_ids;
 pub mod pod_resources;
 pub mod proto;
+mod registrar;
+mod registration;
+pub(crate) mod socket;
 
+pub use endpoint::Endpoint;
 pub use options::{EndpointArgs, EndpointOptions};
 pub use plugin_ids::{plugin_device_ids, resource_name};
 pub use pod_resources::PodResources;
-
-/// How a driver stands with the kubelet.
-#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Registration {
-    /// Under the device plugin API: whether every resource is.
-    pub registered: bool,
-    /// For DRA the registration socket, then the service's; else one for each resource.
-    pub sockets: Vec<std::path::PathBuf>,
-    /// Why the last attempt failed.
-    pub error: Option<String>,
-}
+pub use registrar::Registration;
