@@ -1,10 +1,11 @@
 //! The loop: plan, write, wait for a change.
 
 use std::collections::HashSet;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -27,6 +28,14 @@ const SETTLE: Duration = Duration::from_millis(400);
 const LEAD_CHECK: Duration = Duration::from_millis(500);
 /// A watch that ends sooner than this is not reopened at once.
 const STEADY_WATCH: Duration = Duration::from_secs(5);
+
+/// How a round of writes ended, unless it failed.
+enum Round {
+    Done,
+    /// The server dropped a field that it kept in an older slice, so the plan is void.
+    FieldsDropped,
+    NotLeading,
+}
 
 pub struct Task {
     target: Target,
@@ -85,26 +94,35 @@ impl Task {
         let mut mirror = Mirror::list(&self.target).await?;
         self.look_up_node().await?;
         loop {
-            let recheck = self.converge(&mut mirror).await?;
+            let leads = self.converge(&mut mirror).await?;
             self.write_backoff.reset();
-            if let Err(error) = self.await_change(&mut mirror, recheck).await {
+            if let Err(error) = self.await_change(&mut mirror, leads).await {
                 return Ok(error);
             }
         }
     }
 
-    /// Writes what differs. While that is for another host to do, it gives a time to ask again.
-    async fn converge(&mut self, mirror: &mut Mirror) -> Result<Option<Duration>> {
-        let mut plan = self.plan(mirror).await?;
-        if !plan.steps.is_empty() && self.gate.may_write() {
-            plan = self.without_dropped_fields(mirror, plan).await?;
-        }
-        if !plan.steps.is_empty() && !self.write(mirror, &mut plan).await? {
-            self.reporter
-                .progress(mirror.slice_count() > 0, mirror.slice_count());
-            self.reporter.succeeded();
-            return Ok(Some(LEAD_CHECK));
-        }
+    /// Writes what differs. False if that is for a newer host to do.
+    async fn converge(&mut self, mirror: &mut Mirror) -> Result<bool> {
+        let plan = loop {
+            let mut plan = self.plan(mirror).await?;
+            if !plan.steps.is_empty() && self.gate.may_write() {
+                plan = self.without_dropped_fields(mirror, plan).await?;
+            }
+            if plan.steps.is_empty() {
+                break plan;
+            }
+            match self.write(mirror, &mut plan).await? {
+                Round::Done => break plan,
+                Round::FieldsDropped => {}
+                Round::NotLeading => {
+                    let count = mirror.slice_count();
+                    self.reporter.progress(count > 0, count);
+                    self.reporter.succeeded();
+                    return Ok(false);
+                }
+            }
+        };
         self.reporter.dropped_fields(&mirror.support);
         self.reporter
             .progress(plan.refused.is_empty(), mirror.slice_count());
@@ -113,7 +131,7 @@ impl Task {
         } else if self.watch_backoff.failures() < FAILURES_BEFORE_A_PROBLEM {
             self.reporter.succeeded();
         }
-        Ok(None)
+        Ok(true)
     }
 
     async fn without_dropped_fields(
@@ -133,10 +151,9 @@ impl Task {
         Ok(plan)
     }
 
-    /// One round of writes. False if a newer host leads.
-    async fn write(&mut self, mirror: &mut Mirror, plan: &mut Plan) -> Result<bool> {
+    async fn write(&mut self, mirror: &mut Mirror, plan: &mut Plan) -> Result<Round> {
         if !self.gate.may_write() {
-            return Ok(false);
+            return Ok(Round::NotLeading);
         }
         self.reporter.progress(false, mirror.slice_count());
         let request = json!({"steps": plan.steps.iter().map(summary).collect::<Vec<_>>()});
@@ -158,19 +175,14 @@ impl Task {
         let mut rejection = None;
         for step in &plan.steps {
             if !self.gate.may_write() {
-                return Ok(false);
+                return Ok(Round::NotLeading);
             }
             if rejected_pools.contains(step.pool()) {
                 continue;
             }
             match mirror.apply(step).await {
-                Ok(false) => {
-                    tracing::debug!(driver = %self.target.driver, slice = step.name(), "{}d a slice", step.verb())
-                }
-                Ok(true) => bail!(
-                    "the API server began to drop fields of slice {}",
-                    step.name()
-                ),
+                Ok(false) => {}
+                Ok(true) => return Ok(Round::FieldsDropped),
                 Err(error) if is_rejection(&error) => {
                     rejected_pools.insert(step.pool());
                     rejection.get_or_insert(step_failed(step, error));
@@ -178,16 +190,22 @@ impl Task {
                 Err(error) => return Err(step_failed(step, error)),
             }
         }
-        rejection.map_or(Ok(true), Err)
+        if let Some(error) = rejection {
+            return Err(error);
+        }
+        tracing::info!(driver = %self.target.driver, writes = plan.steps.len(), "wrote slices");
+        Ok(Round::Done)
     }
 
-    async fn await_change(
-        &mut self,
-        mirror: &mut Mirror,
-        recheck: Option<Duration>,
-    ) -> Result<(), ApiError> {
-        let mut wake = recheck.map(|wait| Instant::now() + wait);
+    async fn await_change(&mut self, mirror: &mut Mirror, leads: bool) -> Result<(), ApiError> {
+        let mut wake = None;
         let mut quiet_since = Instant::now();
+        let gate = self.gate.clone();
+        let mut lead = pin!(async {
+            while !gate.may_write() {
+                sleep(LEAD_CHECK).await;
+            }
+        });
         loop {
             let news = tokio::select! {
                 Ok(()) = self.inventory.changed() => return Ok(()),
@@ -196,6 +214,7 @@ impl Task {
                     self.watch_backoff.reset();
                     return Ok(());
                 }
+                () = &mut lead, if !leads => return Ok(()),
                 news = mirror.next_news() => news?,
             };
             match news {
