@@ -1,1 +1,16 @@
-//! The admin socket, through which commands reach a running host.
+//! The socket through which commands reach a running host.
+
+mod client;
+mod commands;
+mod protocol;
+mod server;
+mod socket;
+mod status;
+
+pub use client::{AdminClient, Replies};
+pub use protocol::*;
+pub use server::AdminServer;
+pub use status::*;
+
+/// Where the socket is unless `--admin-socket` says otherwise.
+pub const DEFAULT_SOCKET: &str = "/run/wasdra/admin.sock";

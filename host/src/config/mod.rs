@@ -1,6 +1,7 @@
 //! What to run: the file given to `--config`, or the flags that stand in for it.
 
 mod flags;
+mod follow;
 
 use std::path::Path;
 
@@ -9,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use flags::{GuestArgs, SettingsArgs, parse_pin};
+pub use follow::ConfigFile;
 
 use crate::document::Document;
 use crate::model::{Api, Digest, DriverName, Grants, Limits};

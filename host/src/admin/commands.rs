@@ -1,0 +1,135 @@
+//! What the host does for each request.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::server::Connection;
+use super::{Loaded, ModuleSource, Request, Upload, UploadLimits, status};
+use crate::agent::Agent;
+use crate::document::Document;
+use crate::faults::{CallFilter, LoadedPolicy};
+use crate::model::DriverName;
+use crate::modules::{Module, ModuleRef};
+
+pub(super) async fn run(agent: &Agent, request: Request, client: &mut Connection) -> Result<()> {
+    let faults = agent.faults();
+    match request {
+        Request::Limits => {
+            let limits = &agent.options().limits;
+            let limits = UploadLimits {
+                module_size: limits.module_size,
+                config_size: limits.config_size,
+            };
+            client.reply(limits).await
+        }
+        Request::Status { driver, topology } => {
+            let status = status::gather(agent, driver.as_ref(), topology).await?;
+            client.reply(status).await
+        }
+        Request::Calls(filter) => client.reply(faults.journal().read(&filter)).await,
+        Request::Follow(filter) => follow(agent, filter, client).await,
+        Request::AddFault(rule) => {
+            let id = faults.add_rule(agent.sandbox(), rule).await?;
+            client.reply(id).await
+        }
+        Request::ListFaults => {
+            faults.check_allowed()?;
+            client.reply(faults.list().await).await
+        }
+        Request::RemoveFaults(ids) => client.reply(faults.remove_rules(&ids).await?).await,
+        Request::ClearFaults => client.reply(faults.clear_rules().await?).await,
+        Request::LoadPolicy(upload) => {
+            faults.check_allowed()?;
+            let (module, settings) = receive(agent, upload, client).await?;
+            let settings = settings.unwrap_or_else(Document::empty);
+            let policy = LoadedPolicy::load(agent.sandbox(), &module, &settings).await?;
+            faults.replace_policy(Some(policy)).await?;
+            let loaded = Loaded {
+                driver: None,
+                module: module.origin,
+                digest: module.digest,
+            };
+            client.reply(loaded).await
+        }
+        Request::ClearPolicy => client.reply(faults.replace_policy(None).await?).await,
+        Request::Swap { driver, upload } => {
+            let driver = agent.driver(driver.as_ref())?.driver().name().clone();
+            let (module, settings) = receive(agent, upload, client).await?;
+            let version = agent.swap(Some(&driver), module, settings).await?;
+            let loaded = Loaded {
+                driver: Some(driver),
+                module: version.origin.clone(),
+                digest: version.digest.clone(),
+            };
+            client.reply(loaded).await
+        }
+        Request::Release {
+            claim,
+            driver,
+            force,
+        } => {
+            let done = agent.release(&claim, driver.as_ref(), force).await?;
+            client.reply(done).await
+        }
+        Request::Reregister(driver) => {
+            let drivers = reregister(agent, driver.as_ref()).await?;
+            client.reply(drivers).await
+        }
+    }
+}
+
+async fn follow(agent: &Agent, filter: CallFilter, client: &mut Connection) -> Result<()> {
+    let faults = agent.faults();
+    let mut follower = faults.journal().follow(filter);
+    loop {
+        tokio::select! {
+            calls = follower.next() => client.reply(calls).await?,
+            () = client.closed() => return Ok(()),
+        }
+    }
+}
+
+async fn receive(
+    agent: &Agent,
+    upload: Upload,
+    client: &mut Connection,
+) -> Result<(Module, Option<Document>)> {
+    let limits = agent.options().limits;
+    let mut settings = None;
+    if let Some(file) = upload.settings {
+        let bytes = (client.attached(&file, limits.config_size, "--max-config-size")).await?;
+        let parse = move || Document::parse(&file.origin, &bytes, &limits);
+        settings = Some(tokio::task::spawn_blocking(parse).await??);
+    }
+    let fetcher = agent.fetcher();
+    let module = match upload.module {
+        ModuleSource::Builtin(name) => fetcher.fetch(&ModuleRef::Builtin(name), None).await?,
+        ModuleSource::Oci(name) => fetcher.fetch(&ModuleRef::Oci(name), None).await?,
+        ModuleSource::Attached(file) => {
+            let bytes = (client.attached(&file, limits.module_size, "--max-module-size")).await?;
+            tokio::task::spawn_blocking(move || Module::new(file.origin, bytes)).await?
+        }
+    };
+    if let Some(pin) = upload.sha256.filter(|pin| *pin != module.digest) {
+        let Module { origin, digest, .. } = module;
+        bail!("{origin} has the SHA-256 {digest}, but --sha256 says {pin}");
+    }
+    Ok((module, settings))
+}
+
+async fn reregister(agent: &Agent, name: Option<&DriverName>) -> Result<Vec<DriverName>> {
+    let drivers = match name {
+        Some(_) => vec![agent.driver(name)?],
+        None => {
+            let drivers = agent.drivers().into_iter();
+            (drivers.filter(|served| served.registration().is_some())).collect()
+        }
+    };
+    ensure!(!drivers.is_empty(), "no driver is offered to the kubelet");
+    let mut names = Vec::new();
+    for served in drivers {
+        let name = served.driver().name().clone();
+        (served.reregister().await).with_context(|| format!("cannot register {name} again"))?;
+        names.push(name);
+    }
+    Ok(names)
+}

@@ -1,0 +1,237 @@
+//! All that bears on the question "why is my pod stuck?".
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::agent::{Agent, Served};
+use crate::cluster::PublishStatus;
+use crate::driver::HeldClaim;
+use crate::faults::{CallFilter, CallRecord, Outcome, PolicyStatus};
+use crate::kubelet::pod_resources::Pod;
+use crate::kubelet::{Registration, plugin_device_ids, resource_name};
+use crate::model::{Api, DeviceId, Digest, DriverName, Health, Inventory, NodeName};
+use crate::problems::Problem;
+use crate::topology::{self, Zone};
+
+/// The state of a host.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub node: NodeName,
+    pub version: String,
+    pub drivers: Vec<DriverStatus>,
+    pub faults_allowed: bool,
+    pub policy: Option<PolicyStatus>,
+    pub faults: Vec<Value>,
+    pub in_flight: Vec<CallRecord>,
+    pub last_errors: Vec<CallRecord>,
+    pub problems: Vec<Problem>,
+    /// Why the containers that hold devices are unknown.
+    pub pod_resources_error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology: Option<Vec<Zone>>,
+}
+
+/// The state of a driver.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DriverStatus {
+    pub name: DriverName,
+    pub api: Api,
+    pub module: String,
+    pub digest: Digest,
+    /// What the guest calls itself.
+    pub guest_name: String,
+    pub guest_version: String,
+    pub changed_over_admin_socket: bool,
+    /// Removed from the config, and serving only until its claims are unprepared.
+    pub retiring: bool,
+    pub registration: Option<Registration>,
+    pub slices: Option<PublishStatus>,
+    /// What the guest said while discovering.
+    pub notes: Vec<String>,
+    pub devices: Vec<DeviceState>,
+    pub claims: Vec<HeldClaim>,
+}
+
+/// A device, after faults, and who has it.
+#[derive(Serialize, Deserialize)]
+pub struct DeviceState {
+    pub pool: String,
+    pub name: String,
+    pub health: Health,
+    pub message: String,
+    /// False for a device that has vanished.
+    pub offered: bool,
+    /// Each as `namespace/name`.
+    pub claims: Vec<String>,
+    pub containers: BTreeSet<Holder>,
+}
+
+/// A container that has a device.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Holder {
+    pub namespace: String,
+    pub pod: String,
+    pub container: String,
+}
+
+pub(super) async fn gather(
+    agent: &Agent,
+    only: Option<&DriverName>,
+    with_topology: bool,
+) -> Result<Status> {
+    let pods = agent.pod_resources().list().await;
+    let topology = match with_topology {
+        true => Some(topology::of_agent(agent).await?),
+        false => None,
+    };
+    let faults = agent.faults();
+    let policy = faults.list().await;
+    let drivers = match only {
+        Some(_) => vec![agent.driver(only)?],
+        None => agent.drivers(),
+    };
+    let node = &agent.options().node_name;
+    let holders = Holders::of(pods.as_deref().unwrap_or_default());
+    let of_driver = CallFilter {
+        driver: only.map(DriverName::to_string),
+        ..CallFilter::default()
+    };
+    let in_flight = CallFilter {
+        outcome: vec![Outcome::InFlight],
+        ..of_driver.clone()
+    };
+    let mut problems = agent.problems().list();
+    if let Some(only) = only {
+        problems.retain(|problem| problem.driver.is_empty() || problem.driver == only.as_str());
+    }
+    Ok(Status {
+        node: node.clone(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        drivers: (drivers.iter())
+            .map(|served| driver_status(served, node, &holders))
+            .collect(),
+        faults_allowed: faults.is_allowed(),
+        policy: policy.policy,
+        faults: policy.faults,
+        in_flight: faults.journal().read(&in_flight).calls,
+        last_errors: faults.journal().last_errors(&of_driver),
+        problems,
+        pod_resources_error: pods.as_ref().err().map(|error| format!("{error:#}")),
+        topology,
+    })
+}
+
+fn driver_status(served: &Served, node: &NodeName, holders: &Holders) -> DriverStatus {
+    let driver = served.driver();
+    let version = driver.version();
+    let inventory = served.gate().inventory().borrow().clone();
+    let claims = driver.claims();
+
+    // The driver's own inventory still has the devices that a fault hides.
+    let real = driver.inventory().borrow().clone();
+    let mut through_plugin = match driver.api() {
+        Api::DevicePlugin => holders.through_plugin(driver.name(), node, &real),
+        Api::Dra => HashMap::new(),
+    };
+    let mut claims_of: HashMap<&DeviceId, Vec<String>> = HashMap::new();
+    for held in &claims {
+        for device in held.devices.iter().collect::<BTreeSet<_>>() {
+            (claims_of.entry(device).or_default()).push(held.claim.to_string());
+        }
+    }
+    let found = (inventory.devices())
+        .map(|(id, device)| (id, device.health, device.health_message.as_str(), true));
+    let missing = (inventory.missing.iter()).map(|id| {
+        (
+            id.clone(),
+            Health::Unhealthy,
+            "the device has vanished",
+            false,
+        )
+    });
+    let devices = found.chain(missing).map(|(id, health, message, offered)| {
+        let through_claims = holders.through_claims.get(&(driver.name().as_str(), &id));
+        let containers = through_claims.cloned().or(through_plugin.remove(&id));
+        DeviceState {
+            claims: claims_of.remove(&id).unwrap_or_default(),
+            containers: containers.unwrap_or_default(),
+            pool: id.pool,
+            name: id.name,
+            health,
+            message: message.to_owned(),
+            offered,
+        }
+    });
+    let devices = devices.collect();
+    DriverStatus {
+        name: driver.name().clone(),
+        api: driver.api(),
+        module: version.origin.clone(),
+        digest: version.digest.clone(),
+        guest_name: version.description.name.clone(),
+        guest_version: version.description.version.clone(),
+        changed_over_admin_socket: served.is_swapped(),
+        retiring: driver.is_retiring(),
+        registration: served.registration(),
+        slices: served.publish_status(),
+        notes: inventory.notes.clone(),
+        devices,
+        claims,
+    }
+}
+
+/// The kubelet's list of containers, turned round to be searched by device.
+#[derive(Default)]
+struct Holders<'a> {
+    through_claims: BTreeMap<(&'a str, &'a DeviceId), BTreeSet<Holder>>,
+    by_resource_and_id: BTreeMap<(&'a str, &'a str), BTreeSet<Holder>>,
+}
+
+impl<'a> Holders<'a> {
+    fn of(pods: &'a [Pod]) -> Self {
+        let mut holders = Self::default();
+        for pod in pods {
+            for container in &pod.containers {
+                let holder = Holder {
+                    namespace: pod.namespace.clone(),
+                    pod: pod.name.clone(),
+                    container: container.name.clone(),
+                };
+                for held in &container.claim_devices {
+                    let entry = holders.through_claims.entry((&held.driver, &held.device));
+                    entry.or_default().insert(holder.clone());
+                }
+                for held in &container.resources.devices {
+                    for id in &held.ids {
+                        let entry = holders.by_resource_and_id.entry((&held.resource, id));
+                        entry.or_default().insert(holder.clone());
+                    }
+                }
+            }
+        }
+        holders
+    }
+
+    fn through_plugin(
+        &self,
+        driver: &DriverName,
+        node: &NodeName,
+        inventory: &Inventory,
+    ) -> HashMap<DeviceId, BTreeSet<Holder>> {
+        let devices = inventory.devices().map(|(id, device)| {
+            let resource = resource_name(driver, device);
+            let mut holders = BTreeSet::new();
+            for replica in plugin_device_ids(node, &id, device) {
+                let found = self.by_resource_and_id.get(&(&resource, &replica));
+                holders.extend(found.into_iter().flatten().cloned());
+            }
+            (id, holders)
+        });
+        devices.collect()
+    }
+}

@@ -1,0 +1,73 @@
+//! Where a host gets its claims, and whether it has a cluster at all.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use futures::future::BoxFuture;
+
+use crate::cluster::Cluster;
+use crate::model::{
+    Api, Claim, ClaimRef, ClaimSource, ClaimUid, DeviceStatus, DriverName, FetchError,
+};
+
+pub enum Backend {
+    Cluster(Cluster),
+    /// No credentials, for this reason. The device plugin API needs none.
+    NoCluster(String),
+    /// A rehearsal, in which neither slices nor labels are written.
+    Claims(Arc<dyn ClaimSource>),
+}
+
+impl Backend {
+    pub(super) fn cluster(&self) -> Option<&Cluster> {
+        match self {
+            Self::Cluster(cluster) => Some(cluster),
+            _ => None,
+        }
+    }
+
+    pub(super) fn claims(&self) -> Arc<dyn ClaimSource> {
+        match self {
+            Self::Cluster(cluster) => Arc::new(cluster.clone()),
+            Self::NoCluster(why) => Arc::new(NoClaims(why.clone())),
+            Self::Claims(claims) => claims.clone(),
+        }
+    }
+
+    pub(super) fn check_serves(&self, api: Api) -> Result<()> {
+        match self {
+            Self::NoCluster(why) if api == Api::Dra => bail!("DRA needs the API server: {why}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+struct NoClaims(String);
+
+impl ClaimSource for NoClaims {
+    fn fetch<'a>(
+        &'a self,
+        driver: &'a DriverName,
+        claim: &'a ClaimRef,
+    ) -> BoxFuture<'a, Result<Claim, FetchError>> {
+        self.find(driver, &claim.uid)
+    }
+
+    fn find<'a>(
+        &'a self,
+        _: &'a DriverName,
+        _: &'a ClaimUid,
+    ) -> BoxFuture<'a, Result<Claim, FetchError>> {
+        Box::pin(ready(Err(FetchError::Unavailable(self.0.clone()))))
+    }
+
+    fn write_status<'a>(
+        &'a self,
+        _: &'a DriverName,
+        _: &'a ClaimRef,
+        _: &'a [DeviceStatus],
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(ready(Err(anyhow!(self.0.clone()))))
+    }
+}

@@ -1,0 +1,117 @@
+//! Where a host runs, and how.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::kubelet::{EndpointArgs, EndpointOptions};
+use crate::labels::LabelArgs;
+use crate::model::{Limits, NodeName, PodUid};
+use crate::modules::Fetcher;
+use crate::oci::RegistryArgs;
+use crate::sandbox::{Sandbox, SandboxOptions};
+
+/// All that stays fixed while a host runs.
+#[derive(Clone)]
+pub struct AgentOptions {
+    pub node_name: NodeName,
+    pub kubelet_dir: PathBuf,
+    pub cdi_dir: PathBuf,
+    pub host_root: PathBuf,
+    pub cache_dir: Option<PathBuf>,
+    pub precompiled_dir: Option<PathBuf>,
+    /// The binary that compiles modules in a child process.
+    pub compiler: Option<PathBuf>,
+    /// Credentials and sockets that no guest may reach, beyond the folders above.
+    pub protected: Vec<PathBuf>,
+    /// Used instead of a sandbox made from the fields above.
+    pub sandbox: Option<Arc<Sandbox>>,
+    pub pod_uid: Option<PodUid>,
+    pub allow_faults: bool,
+    /// Stands in for the kernel's.
+    pub boot_id: Option<String>,
+    /// Names the config file's drivers in the state folders. With it a driver falls back on its
+    /// last good version, and one that was removed while the host was down still gets unprepared.
+    pub instance: Option<String>,
+    pub release_after: Duration,
+    pub endpoint: EndpointArgs,
+    pub registry: RegistryArgs,
+    pub labels: LabelArgs,
+    pub limits: Limits,
+}
+
+impl AgentOptions {
+    /// The defaults, with everything that the host writes inside `folder`.
+    pub fn in_folder(folder: &Path, node_name: NodeName) -> Self {
+        Self {
+            node_name,
+            kubelet_dir: folder.join("kubelet"),
+            cdi_dir: folder.join("cdi"),
+            host_root: "/".into(),
+            cache_dir: None,
+            precompiled_dir: None,
+            compiler: None,
+            protected: Vec::new(),
+            sandbox: None,
+            pod_uid: None,
+            allow_faults: false,
+            boot_id: None,
+            instance: None,
+            release_after: Duration::from_secs(600),
+            endpoint: EndpointArgs::default(),
+            registry: RegistryArgs::default(),
+            labels: LabelArgs::default(),
+            limits: Limits::default(),
+        }
+    }
+
+    pub(super) fn sandbox(&self) -> Result<Arc<Sandbox>> {
+        if let Some(sandbox) = &self.sandbox {
+            return Ok(sandbox.clone());
+        }
+        // The kubelet's folder holds every pod's secrets, and a runtime reads both CDI folders.
+        let always = [
+            "/etc/cdi",
+            "/run/cdi",
+            "/var/run/cdi",
+            "/run/secrets",
+            "/var/run/secrets",
+        ]
+        .map(PathBuf::from);
+        let own = [&self.kubelet_dir, &self.cdi_dir]
+            .into_iter()
+            .chain(&self.cache_dir)
+            .chain(&self.precompiled_dir);
+        Sandbox::new(SandboxOptions {
+            host_root: self.host_root.clone(),
+            cache_dir: self.cache_dir.clone(),
+            precompiled_dir: self.precompiled_dir.clone(),
+            compiler: self.compiler.clone(),
+            protected: own
+                .chain(&self.protected)
+                .chain([&self.labels.nfd_dir])
+                .chain(&always)
+                .cloned()
+                .collect(),
+            limits: self.limits,
+        })
+    }
+
+    pub(super) fn fetcher(&self) -> Fetcher {
+        Fetcher {
+            limits: self.limits,
+            cache_dir: self.cache_dir.clone(),
+            registry: self.registry.clone(),
+        }
+    }
+
+    pub(super) fn endpoint(&self) -> EndpointOptions {
+        EndpointOptions {
+            kubelet_dir: self.kubelet_dir.clone(),
+            pod_uid: self.pod_uid.clone(),
+            args: self.endpoint.clone(),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! `calls`: reads the journal.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tokio::time::timeout;
+
+use super::listed;
+use crate::admin::{AdminClient, Request};
+use crate::cli::output::{Format, OutputArgs, print, print_json, table};
+use crate::faults::{CallFilter, CallRecord, Calls, MethodCount};
+use crate::model::parse_time;
+use crate::model::text::one_line;
+
+const HEADER: [&str; 9] = [
+    "ID", "TIME", "DRIVER", "POINT", "CLAIMS", "OUTCOME", "TOOK", "FAULTS", "ERROR",
+];
+
+#[derive(clap::Args)]
+pub struct CallsArgs {
+    /// Show how many calls each method has had, instead of the calls
+    #[arg(long, conflicts_with_all = ["follow", "wait"])]
+    counts: bool,
+
+    /// Keep printing calls as they come and change
+    #[arg(short, long, conflicts_with = "wait")]
+    follow: bool,
+
+    /// Return once enough calls have matched, earlier ones included
+    #[arg(long)]
+    wait: bool,
+
+    /// How many calls to wait for
+    #[arg(long, value_name = "N", default_value = "1", requires = "wait")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    count: u32,
+
+    /// Fail if they have not come after this long
+    #[arg(long, value_name = "TIME", default_value = "60s", requires = "wait")]
+    #[arg(value_parser = parse_time)]
+    timeout: Duration,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    filter: CallFilter,
+}
+
+pub async fn run(host: &AdminClient, args: CallsArgs) -> Result<()> {
+    if args.follow {
+        return follow(host, args.filter, args.output.output).await;
+    }
+    let awaited = match args.wait {
+        true => Some(wait(host, &args).await?),
+        false => None,
+    };
+    let mut journal: Calls = host.ask(&Request::Calls(args.filter)).await?;
+    if let Some(awaited) = awaited {
+        journal.calls = awaited;
+    }
+    match args.output.output {
+        Format::Json => print_json(&journal),
+        Format::Table if args.counts => print(count_table(&journal.counts)?),
+        Format::Table => print(call_table(&journal.calls)?),
+    }
+}
+
+/// The calls, each as it was when it last matched.
+async fn wait(host: &AdminClient, args: &CallsArgs) -> Result<Vec<CallRecord>> {
+    let mut matched = BTreeMap::new();
+    let collect = async {
+        let mut replies = (host.send(&Request::Follow(args.filter.clone()), &[])).await?;
+        while matched.len() < args.count as usize {
+            let calls: Vec<CallRecord> = replies.next().await?;
+            matched.extend(calls.into_iter().map(|call| (call.id, call)));
+        }
+        anyhow::Ok(())
+    };
+    match timeout(args.timeout, collect).await {
+        Ok(collected) => collected.map(|()| matched.into_values().collect()),
+        Err(_) => bail!(
+            "timed out after {}: {} of {} calls matched",
+            humantime::format_duration(args.timeout),
+            matched.len(),
+            args.count
+        ),
+    }
+}
+
+async fn follow(host: &AdminClient, filter: CallFilter, format: Format) -> Result<()> {
+    let mut replies = host.send(&Request::Follow(filter), &[]).await?;
+    let mut widths = [4, 24, 16, 10, 16, 9, 8, 12, 0];
+    let mut print_row = |cells: [String; 9]| {
+        let mut line = String::new();
+        for (cell, width) in cells.iter().zip(&mut widths) {
+            let cell = one_line(cell);
+            *width = cell.chars().count().clamp(*width, 64);
+            line += &format!("{cell:width$}  ", width = *width);
+        }
+        print(line.trim_end())
+    };
+    if format == Format::Table {
+        print_row(HEADER.map(str::to_owned))?;
+    }
+    loop {
+        for call in replies.next::<Vec<CallRecord>>().await? {
+            match format {
+                Format::Json => print(serde_json::to_string(&call)?)?,
+                Format::Table => print_row(row(&call))?,
+            }
+        }
+    }
+}
+
+pub fn call_table(calls: &[CallRecord]) -> Result<String> {
+    table(HEADER, calls.iter().map(row))
+}
+
+fn row(call: &CallRecord) -> [String; 9] {
+    let claims = (call.claims.iter()).map(|claim| format!("{}/{}", claim.namespace, claim.name));
+    let faults = (call.faults.iter()).map(|fault| format!("{}({})", fault.effect, fault.label));
+    let policy_error = (call.policy_error.as_ref()).map(|why| format!("the policy failed: {why}"));
+    [
+        call.id.to_string(),
+        call.time.clone(),
+        call.driver.clone(),
+        call.point.to_string(),
+        listed(claims),
+        call.outcome.to_string(),
+        match call.duration_ms {
+            ms if ms < 1000.0 => format!("{ms:.1}ms"),
+            ms => format!("{:.1}s", ms / 1000.0),
+        },
+        listed(faults),
+        call.error.clone().or(policy_error).unwrap_or_default(),
+    ]
+}
+
+fn count_table(counts: &[MethodCount]) -> Result<String> {
+    let header = [
+        "DRIVER",
+        "METHOD",
+        "CALLS",
+        "OK",
+        "ERRORS",
+        "ABANDONED",
+        "IN FLIGHT",
+    ];
+    let rows = counts.iter().map(|count| {
+        [
+            count.driver.clone(),
+            count.method.clone(),
+            count.calls.to_string(),
+            count.ok.to_string(),
+            count.errors.to_string(),
+            count.abandoned.to_string(),
+            count.in_flight.to_string(),
+        ]
+    });
+    table(header, rows)
+}

@@ -1,0 +1,96 @@
+//! The node's NUMA layout, from sysfs.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use cap_std::fs::Dir;
+
+/// Far above the kernel's own limit.
+const MAX_CPU_ID: i64 = 65535;
+
+pub struct NumaNode {
+    pub id: i64,
+    pub cpus: BTreeSet<i64>,
+    /// To each node, in order of ID.
+    pub distances: Vec<u32>,
+}
+
+/// The nodes in order of ID. A kernel built without NUMA has one.
+pub fn read(host_root: &Path) -> Result<Vec<NumaNode>> {
+    let system = host_root.join("sys/devices/system");
+    Dir::open_ambient_dir(&system, cap_std::ambient_authority())
+        .map_err(anyhow::Error::from)
+        .and_then(|dir| read_nodes(&dir))
+        .with_context(|| format!("cannot read the NUMA layout in {}", system.display()))
+}
+
+fn read_nodes(system: &Dir) -> Result<Vec<NumaNode>> {
+    let cpus_in = |path: &str| {
+        let list = system.read_to_string(path).context(path.to_owned())?;
+        parse_cpu_list(&list).with_context(|| format!("{path} is no list of CPUs"))
+    };
+    let entries = system.read_dir("node").into_iter().flatten().flatten();
+    let ids: BTreeSet<i64> = entries
+        .filter_map(|entry| {
+            entry
+                .file_name()
+                .to_str()?
+                .strip_prefix("node")?
+                .parse()
+                .ok()
+        })
+        .collect();
+    if ids.is_empty() {
+        return Ok(vec![NumaNode {
+            id: 0,
+            cpus: cpus_in("cpu/online")?,
+            distances: Vec::new(),
+        }]);
+    }
+    let node = |id| {
+        let distances = system.read_to_string(format!("node/node{id}/distance"));
+        let distances = distances.unwrap_or_default();
+        Ok(NumaNode {
+            id,
+            cpus: cpus_in(&format!("node/node{id}/cpulist"))?,
+            distances: distances.split_whitespace().flat_map(str::parse).collect(),
+        })
+    };
+    ids.into_iter().map(node).collect()
+}
+
+/// Reads a list such as `0-3,8`. That of a node with only memory is empty.
+fn parse_cpu_list(list: &str) -> Option<BTreeSet<i64>> {
+    let mut cpus = BTreeSet::new();
+    for range in list.trim().split_terminator(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let last = last.parse().ok().filter(|id| *id <= MAX_CPU_ID)?;
+        cpus.extend(first.parse::<i64>().ok()?..=last);
+    }
+    Some(cpus)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_lists_are_read_as_the_kernel_writes_them() {
+        assert_eq!(parse_cpu_list("0-2,8\n"), Some([0, 1, 2, 8].into()));
+        assert_eq!(parse_cpu_list("\n"), Some([].into()));
+        for bad in ["a", "-1", "0-", "0-99999999999"] {
+            assert_eq!(parse_cpu_list(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_kernel_without_numa_has_one_node() {
+        let root = tempfile::tempdir().unwrap();
+        let cpu = root.path().join("sys/devices/system/cpu");
+        std::fs::create_dir_all(&cpu).unwrap();
+        std::fs::write(cpu.join("online"), "0-3\n").unwrap();
+        let nodes = read(root.path()).unwrap();
+        assert_eq!((nodes.len(), nodes[0].cpus.len()), (1, 4));
+    }
+}
