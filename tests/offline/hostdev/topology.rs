@@ -1,0 +1,64 @@
+use serde_json::json;
+use wasdra::kubelet::pod_resources::{Container, Pod, Resources};
+
+use super::hardware::{pci, vfio_nodes};
+use super::{HOSTDEV, empty_machine, fuse, plug};
+use crate::support::host::wait_for;
+
+#[test]
+fn status_counts_the_cpus_and_devices_of_each_zone() {
+    let node = empty_machine();
+    for (id, cpus, distances) in [(0, "0-3", "10 21"), (1, "4-7", "21 10")] {
+        let folder = format!("root/sys/devices/system/node/node{id}");
+        node.write(&format!("{folder}/cpulist"), cpus);
+        node.write(&format!("{folder}/distance"), distances);
+    }
+    let gpu = pci("0000:41:00.0", "10de:20b5", "030200").bound_to("vfio-pci");
+    for part in [gpu.in_iommu_group(7), vfio_nodes(7), fuse()] {
+        plug(&node, &part);
+    }
+    let cpus = |ids: std::ops::Range<i64>| Resources {
+        cpu_ids: ids.collect(),
+        ..Resources::default()
+    };
+    node.kubelet().set_allocatable(cpus(1..8));
+    node.kubelet().set_pods(vec![Pod {
+        containers: vec![Container {
+            resources: cpus(4..6),
+            ..Container::default()
+        }],
+        ..Pod::default()
+    }]);
+    let settings = json!({"devices": [
+        {"name": "gpu", "groups": [{"pci": [{"class": "03"}]}]},
+        {"name": "fuse", "groups": [{"count": 3, "paths": [{"path": "/dev/fuse"}]}]},
+    ]});
+    let host = node.run(&[
+        "--module",
+        "builtin:hostdev",
+        "--settings-json",
+        &settings.to_string(),
+    ]);
+    let gpu = wait_for("the devices", || {
+        node.api.device_names(HOSTDEV).first().cloned()
+    });
+    node.prepare(HOSTDEV, &node.claim("gpu", HOSTDEV, &[&gpu]))
+        .unwrap();
+
+    let status = host.json(&["status", "--topology"]);
+    let mut rows = Vec::new();
+    for zone in status["topology"].as_array().unwrap() {
+        for resource in zone["resources"].as_array().unwrap() {
+            let cells = ["name", "capacity", "allocatable", "available"].map(|f| &resource[f]);
+            rows.push(json!([zone["name"], cells]));
+        }
+    }
+    let expected = [
+        json!(["node-0", ["cpu", 4, 3, 3]]),
+        json!(["node-1", ["cpu", 4, 4, 2]]),
+        json!(["node-1", ["hostdev.wasdra.local/gpu", 1, 1, 0]]),
+        json!(["unzoned", ["hostdev.wasdra.local/fuse", 3, 3, 3]]),
+    ];
+    assert_eq!(rows, expected);
+    assert!(host.cli(&["status", "--topology"]).contains("node-1"));
+}
