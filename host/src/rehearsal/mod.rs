@@ -7,6 +7,7 @@ mod device_manager;
 mod dra_client;
 mod folders;
 mod kubelet;
+mod node;
 mod pod_lister;
 mod watcher;
 
@@ -15,3 +16,4 @@ pub use device_manager::{PluginClient, PluginDevice};
 pub use dra_client::{DraClient, HealthReports};
 pub use folders::{cdi_files, short_tempdir};
 pub use kubelet::{Kubelet, Registered};
+pub use node::{NODE_NAME, Rehearsal};
