@@ -27,7 +27,10 @@ impl Faults {
         let mut rules = rules_with_ids(&policy).await?;
         rules.push(rule.into());
         let policy = self.set_rules(&policy, rules).await?;
-        let added = rules_with_ids(&policy).await?.pop().unwrap_or_default();
+        let rules = rules_with_ids(&policy).await?;
+        let added = rules.last().cloned().unwrap_or_default();
+        // With the ID in its settings, the rule keeps it should the guest have to start afresh.
+        self.set_rules(&policy, rules).await?;
         let id = added["id"].as_str().context("the new rule has no ID")?;
         tracing::info!(rule = %added, "added a fault");
         Ok(id.to_owned())

@@ -16,6 +16,7 @@ use crate::model::text::{lines, one_line};
 #[allow(clippy::large_enum_variant, reason = "there is one value in a process")]
 pub enum Command {
     /// Add a rule, and print its ID
+    #[command(override_usage = "wasdra fault add <POINT> <EFFECT> [FILTERS] [OPTIONS]")]
     Add {
         #[command(flatten)]
         output: OutputArgs,
