@@ -1,1 +1,25 @@
-//! Host devices and node features.
+//! Real device nodes in real pods, node labels and topology.
+
+mod devices;
+mod features;
+
+use serde_json::{Value, json};
+use wasdra_harness::Pod;
+
+/// Offers each of `/dev/fuse` and `/dev/net/tun` to two users.
+fn fuse_and_tun() -> String {
+    let kind =
+        |name, path| json!({"name": name, "groups": [{"count": 2, "paths": [{"path": path}]}]});
+    json!({"devices": [kind("fuse", "/dev/fuse"), kind("tun", "/dev/net/tun")]}).to_string()
+}
+
+fn pod_of_user(name: &str, uid: u32) -> Pod {
+    Pod::new(name).spec(
+        "securityContext",
+        json!({"runAsUser": uid, "runAsGroup": uid}),
+    )
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
