@@ -45,11 +45,11 @@ impl Driver for Settings {
         }
         let mut scan = Scan::default();
         let mut devices = Vec::new();
-        for kind in &self.devices {
+        for kind in self.kinds() {
             let units = scan.units_of(kind);
             devices.extend(offer::devices(&kind.name.0, &units, context.api));
         }
-        let rescan = self.rescan_seconds.unwrap_or(DEFAULT_RESCAN_SECONDS);
+        let rescan = (self.rescan_seconds).map_or(DEFAULT_RESCAN_SECONDS, |seconds| seconds.0);
         let mut inventory = Inventory::of(devices).rescan_after(Duration::from_secs(rescan.into()));
         inventory.notes = self.idle_fields().into_iter().chain(scan.notes).collect();
         inventory.watch = scan.watch.into_iter().collect();

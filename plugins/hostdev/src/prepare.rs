@@ -19,7 +19,7 @@ pub fn prepare(settings: &Settings, api: Api, claim: &Claim) -> Result<Prepared>
     // A path may have changed hands since `discover`, so it is looked up afresh.
     let mut scan = Scan::default();
     let is_held = |name: &str| claim.devices.iter().any(|held| held.device.group == name);
-    let kinds = (settings.devices.iter()).filter(|kind| is_held(&kind.name.0));
+    let kinds = (settings.kinds().iter()).filter(|kind| is_held(&kind.name.0));
     let present: Vec<Found> = kinds.flat_map(|kind| scan.units_of(kind)).collect();
 
     let mut given: Given = claim.saved()?.unwrap_or_default();

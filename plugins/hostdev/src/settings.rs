@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use wasdra_sdk::{Error, Result};
 
 use crate::pattern::Pattern;
-use crate::values::{Class, ContainerPath, Id, Mode, Permissions, Text, or_default};
+use crate::values::{Class, ContainerPath, Id, Mode, Permissions, Text, Whole, or_default};
 
 const MAX_COUNT: u32 = 10_000;
 const MAX_RESCAN_SECONDS: u32 = 86_400;
@@ -13,11 +13,14 @@ const MAX_RESCAN_SECONDS: u32 = 86_400;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
-    #[serde(default, alias = "device", deserialize_with = "or_default")]
-    pub devices: Vec<Kind>,
+    #[serde(default, deserialize_with = "or_default")]
+    devices: Vec<Kind>,
+    /// The same list under its other key. An alias would lose which one an error must name.
+    #[serde(default, deserialize_with = "or_default")]
+    device: Vec<Kind>,
     /// The default driver name.
     pub domain: Option<String>,
-    pub rescan_seconds: Option<u32>,
+    pub rescan_seconds: Option<Whole>,
 
     // The process's own flags, which generic-device-plugin also takes from its config file.
     listen: Option<IgnoredAny>,
@@ -42,7 +45,7 @@ pub struct Kind {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Group {
-    count: Option<u32>,
+    count: Option<Whole>,
     #[serde(default, deserialize_with = "or_default")]
     pub paths: Vec<PathMatch>,
     #[serde(default, deserialize_with = "or_default")]
@@ -70,7 +73,7 @@ pub struct PathMatch {
     pub permissions: Permissions,
     #[serde(default, alias = "readonly")]
     pub read_only: bool,
-    limit: Option<u32>,
+    limit: Option<Whole>,
     #[serde(default)]
     pub optional: bool,
     /// Where `path` leads, if it is a symbolic link.
@@ -103,10 +106,31 @@ pub struct PciMatch {
 }
 
 impl Settings {
+    pub fn kinds(&self) -> &[Kind] {
+        if self.device.is_empty() {
+            &self.devices
+        } else {
+            &self.device
+        }
+    }
+
+    fn list_key(&self) -> &'static str {
+        if self.device.is_empty() {
+            "devices"
+        } else {
+            "device"
+        }
+    }
+
     /// Checks the rules that span fields.
     pub fn check(&self) -> Result<()> {
         require(
-            !self.devices.is_empty(),
+            self.device.is_empty() || self.devices.is_empty(),
+            "device",
+            "move these entries into devices",
+        )?;
+        require(
+            !self.kinds().is_empty(),
             "devices",
             "list at least one, such as {name: fuse, groups: [{paths: [{path: /dev/fuse}]}]}",
         )?;
@@ -117,15 +141,16 @@ impl Settings {
             "use at most 63 lower-case letters, digits, '-' and '.'",
         )?;
         require(
-            (self.rescan_seconds).is_none_or(|seconds| (1..=MAX_RESCAN_SECONDS).contains(&seconds)),
+            (self.rescan_seconds)
+                .is_none_or(|seconds| (1..=MAX_RESCAN_SECONDS).contains(&seconds.0)),
             "rescanSeconds",
             &format!("give 1 to {MAX_RESCAN_SECONDS}"),
         )?;
-        for (index, kind) in self.devices.iter().enumerate() {
-            let field = format!("devices[{index}]");
+        for (index, kind) in self.kinds().iter().enumerate() {
+            let field = format!("{}[{index}]", self.list_key());
             kind.check(&field)?;
             require(
-                !self.devices[..index].iter().any(|k| k.name == kind.name),
+                !self.kinds()[..index].iter().any(|k| k.name == kind.name),
                 &format!("{field}.name"),
                 "an earlier entry has this name: list the groups of both under one",
             )?;
@@ -135,9 +160,10 @@ impl Settings {
 
     /// Every group, with the path of its field.
     pub fn groups(&self) -> impl Iterator<Item = (String, &Group)> {
-        self.devices.iter().enumerate().flat_map(|(k, kind)| {
+        let key = self.list_key();
+        self.kinds().iter().enumerate().flat_map(move |(k, kind)| {
             let groups = kind.groups.iter().enumerate();
-            groups.map(move |(g, group)| (format!("devices[{k}].groups[{g}]"), group))
+            groups.map(move |(g, group)| (format!("{key}[{k}].groups[{g}]"), group))
         })
     }
 
@@ -150,7 +176,7 @@ impl Settings {
         ];
         let flags = (flags.into_iter().filter(|(given, ..)| given.is_some()))
             .map(|(_, field, flag)| format!("{field} has no effect here: use the host's {flag}"));
-        let counts = (self.devices.iter().filter(|kind| kind.count.is_some()))
+        let counts = (self.kinds().iter().filter(|kind| kind.count.is_some()))
             .map(|kind| format!("{}: count has no effect outside a group", kind.name.0));
         flags.chain(counts).collect()
     }
@@ -176,7 +202,7 @@ impl Kind {
 impl Group {
     /// How many claims or containers may use each match at once.
     pub fn count(&self) -> u32 {
-        self.count.unwrap_or(1).max(1)
+        self.count.map_or(1, |count| count.0.max(1))
     }
 
     fn check(&self, field: &str) -> Result<()> {
@@ -227,7 +253,7 @@ impl Group {
 impl PathMatch {
     /// How often each match may be reused, to pair with a pattern that has more matches.
     pub fn limit(&self) -> usize {
-        self.limit.unwrap_or(1).max(1) as usize
+        self.limit.map_or(1, |limit| limit.0.max(1)) as usize
     }
 
     /// The match for a device node that the settings imply, but do not spell out.

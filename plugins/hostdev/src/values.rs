@@ -20,7 +20,8 @@ impl<'de> Deserialize<'de> for Text {
         match Value::deserialize(deserializer)? {
             Value::String(text) => Ok(Self(text.trim().to_owned())),
             Value::Number(number) => Ok(Self(number.to_string())),
-            _ => Err(D::Error::custom("expected text: put the value in quotes")),
+            Value::Null => Err(D::Error::custom("give a value")),
+            _ => Err(D::Error::custom("expected text or a number")),
         }
     }
 }
@@ -31,6 +32,22 @@ impl Text {
         let text = self.0.to_ascii_lowercase();
         let digits = text.strip_prefix("0x").unwrap_or(&text);
         (!digits.is_empty() && digits.bytes().all(|b| b.is_ascii_hexdigit())).then(|| digits.into())
+    }
+}
+
+/// A whole number. Templates write one as `"3"` or `3.0` too.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Text")]
+pub struct Whole(pub u32);
+
+impl TryFrom<Text> for Whole {
+    type Error = String;
+
+    fn try_from(Text(text): Text) -> Result<Self, String> {
+        let number = text.strip_suffix(".0").unwrap_or(&text).parse();
+        number
+            .map(Self)
+            .map_err(|_| format!("{text:?} is no whole number from 0 to {}", u32::MAX))
     }
 }
 
@@ -97,6 +114,7 @@ impl TryFrom<Text> for Permissions {
     type Error = String;
 
     fn try_from(Text(text): Text) -> Result<Self, String> {
+        let text = text.to_ascii_lowercase();
         if !text.chars().all(|letter| "rwm".contains(letter)) {
             return Err(format!("{text:?} has letters other than r, w and m"));
         }

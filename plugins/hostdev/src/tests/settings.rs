@@ -18,6 +18,15 @@ fn generic_device_plugins_other_keys_are_taken() {
 }
 
 #[test]
+fn a_count_may_be_written_as_templates_write_it() {
+    FakeNode::new().char_device("/dev/fuse", 10, 229);
+    for count in [json!(3), json!("3"), json!(3.0)] {
+        let host = host(json!({"count": count, "paths": [{"path": "/dev/fuse"}]}));
+        assert_eq!(names(&host).len(), 3);
+    }
+}
+
+#[test]
 fn grants_go_no_further_than_the_settings() {
     let grants = |group| host(group).description.grants;
     let only = |path| Grants::new().read(path).device(path);
@@ -91,6 +100,11 @@ fn a_bad_setting_is_named_by_its_field() {
     let kind = |name| json!({"name": name, "groups": [{"paths": fuse}]});
     for (settings, field) in [
         (json!({}), "devices"),
+        (json!({"device": [kind("Fuse")]}), "device[0].name"),
+        (
+            json!({"device": [kind("a")], "devices": [kind("b")]}),
+            "device",
+        ),
         (json!({"devices": [kind("Fuse")]}), "devices[0].name"),
         (
             json!({"devices": [kind("fuse"), kind("fuse")]}),
