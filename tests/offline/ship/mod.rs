@@ -1,1 +1,6 @@
-//! Registries and metrics.
+//! Registries, the `--listen` port and what the chart renders.
+
+mod chart;
+mod listen;
+mod registries;
+mod registry;

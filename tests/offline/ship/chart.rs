@@ -1,0 +1,201 @@
+//! What the chart renders for given values. tests/node/chart installs it.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use wasdra_harness::folders::repository;
+use wasdra_harness::packages::{conda, on_path};
+
+use crate::support::host::{fail, succeed};
+
+fn helm_template(kubernetes: &str, values: Value) -> Command {
+    let install = || {
+        conda("helm", &["kubernetes-helm"])
+            .unwrap()
+            .join("bin/helm")
+    };
+    let mut command = Command::new(on_path("helm").unwrap_or_else(install));
+    command.current_dir(repository());
+    command.args([
+        "template",
+        "wasdra",
+        "deploy/chart",
+        "--kube-version",
+        kubernetes,
+    ]);
+    for (key, value) in values.as_object().unwrap() {
+        command.arg(format!("--set-json={key}={value}"));
+    }
+    command
+}
+
+struct Rendered(Vec<Value>);
+
+impl Rendered {
+    fn new(values: Value) -> Self {
+        Self::on("1.34.0", values)
+    }
+
+    fn on(kubernetes: &str, values: Value) -> Self {
+        let yaml = succeed(&mut helm_template(kubernetes, values));
+        Self(serde_saphyr::from_multiple(&yaml).unwrap())
+    }
+
+    fn all(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
+        self.0.iter().filter(move |object| object["kind"] == kind)
+    }
+
+    fn daemon_set(&self) -> &Value {
+        &self.all("DaemonSet").next().unwrap()["spec"]
+    }
+
+    /// Each mounted node path, and whether it is writable.
+    fn host_paths(&self) -> BTreeMap<&str, bool> {
+        let pod = &self.daemon_set()["template"]["spec"];
+        let mounts = items(&pod["containers"][0]["volumeMounts"]);
+        let mounted = items(&pod["volumes"]).iter().filter_map(|volume| {
+            let mount = mounts
+                .iter()
+                .find(|mount| mount["name"] == volume["name"])?;
+            Some((
+                volume["hostPath"]["path"].as_str()?,
+                mount["readOnly"] != true,
+            ))
+        });
+        mounted.collect()
+    }
+
+    /// What the DaemonSet's account may do, as `resource: verbs`.
+    fn permissions(&self) -> Vec<String> {
+        let words = |list: &Value| {
+            let words: Vec<_> = items(list).iter().filter_map(Value::as_str).collect();
+            words.join(" ")
+        };
+        (self.all("ClusterRole").chain(self.all("Role")))
+            .filter(|role| {
+                role["metadata"]["name"]
+                    .as_str()
+                    .unwrap()
+                    .ends_with(".node")
+            })
+            .flat_map(|role| items(&role["rules"]))
+            .map(|rule| format!("{}: {}", words(&rule["resources"]), words(&rule["verbs"])))
+            .collect()
+    }
+}
+
+fn items(list: &Value) -> &Vec<Value> {
+    list.as_array().unwrap()
+}
+
+#[test]
+fn every_container_is_hardened() {
+    let rendered = Rendered::new(json!({"publisher.enabled": true}));
+    for kind in ["DaemonSet", "Deployment", "Job"] {
+        let pod = &rendered.all(kind).next().unwrap()["spec"]["template"]["spec"];
+        let context = &pod["containers"][0]["securityContext"];
+        assert_eq!(context["privileged"], false);
+        assert_eq!(context["allowPrivilegeEscalation"], false);
+        assert_eq!(context["readOnlyRootFilesystem"], true);
+        assert_eq!(context["capabilities"], json!({"drop": ["ALL"]}));
+        assert_eq!(context["seccompProfile"]["type"], "RuntimeDefault");
+        assert_eq!(context["runAsNonRoot"], kind != "DaemonSet");
+    }
+}
+
+#[test]
+fn the_simulator_gets_only_its_own_folders() {
+    let rendered = Rendered::new(json!({"kubeletDir": "/data/kubelet/"}));
+    let expected = [
+        ("/data/kubelet/plugins/sim.wasdra.local", true),
+        ("/data/kubelet/plugins/wasdra.cache", true),
+        ("/data/kubelet/plugins_registry", true),
+        ("/data/kubelet/pod-resources", false),
+        ("/var/run/cdi", true),
+    ];
+    assert_eq!(rendered.host_paths(), expected.into());
+}
+
+#[test]
+fn granted_paths_are_read_only_unless_granted_for_writing() {
+    let grants = json!({
+        "read": ["/sys/class/tty", "/opt/vendor/*.conf", "/opt/vendor/a", "/srv/scratch/a"],
+        "write": ["/srv/scratch", "/opt/vendor/state"],
+        "devices": ["/dev/ttyUSB[0-9]"],
+    });
+    let driver = json!({"module": "/a.wasm", "name": "a.example.com", "grants": grants});
+    let rendered = Rendered::new(json!({"drivers": [driver]}));
+    let mut granted = rendered.host_paths();
+    granted.retain(|path, _| !path.starts_with("/var/"));
+    let expected = [
+        ("/dev", false),
+        ("/opt/vendor", false),
+        ("/opt/vendor/state", true),
+        ("/srv/scratch", true),
+        ("/sys", false),
+    ];
+    assert_eq!(granted, expected.into());
+}
+
+#[test]
+fn permissions_follow_the_values() {
+    let by_default = [
+        "nodes: get",
+        "resourceclaims: get list",
+        "resourceslices: list watch create update delete",
+        "events: create",
+    ];
+    assert_eq!(Rendered::new(json!({})).permissions(), by_default);
+
+    let plugin = json!({"module": "builtin:hostdev", "api": "device-plugin"});
+    let rendered = Rendered::new(json!({"drivers": [plugin], "events": false}));
+    assert_eq!(rendered.permissions(), [""; 0]);
+    assert_eq!(rendered.all("DeviceClass").count(), 0);
+
+    let features = json!([{"module": "builtin:features"}]);
+    let rendered = Rendered::new(json!({"drivers": features, "labels.target": "node"}));
+    assert_eq!(rendered.permissions()[0], "nodes: get patch");
+}
+
+#[test]
+fn new_settings_or_a_policy_leave_the_pods_as_they_are() {
+    let changed = Rendered::new(json!({
+        "drivers": [{"module": "builtin:sim", "settings": {"count": 2}}],
+        "policy": {"module": "builtin:chaos"},
+    }));
+    assert_eq!(changed.daemon_set(), Rendered::new(json!({})).daemon_set());
+}
+
+#[test]
+fn pods_surge_only_where_the_kubelet_allows_it() {
+    let surge = |kubernetes, api| {
+        let values = json!({"drivers": [{"module": "builtin:sim", "api": api}]});
+        Rendered::on(kubernetes, values).daemon_set()["updateStrategy"]["rollingUpdate"]["maxSurge"]
+            == 1
+    };
+    assert!(surge("1.33.0", "dra"));
+    assert!(!surge("1.32.3", "dra"));
+    assert!(!surge("1.34.0", "device-plugin"));
+}
+
+#[test]
+fn bad_values_are_refused_by_name() {
+    let sim = json!({"module": "builtin:sim"});
+    for (values, named) in [
+        (json!({"allowFault": true}), "allowFault"),
+        (
+            json!({"drivers": [{"module": "/a.wasm"}]}),
+            "drivers[0].name is missing",
+        ),
+        (json!({"drivers": [sim, sim]}), "two drivers are named"),
+        (
+            json!({"drivers": [{"module": "builtin:sim", "name": "a' || true"}]}),
+            "name",
+        ),
+        (json!({"policy": {"settings": {}}}), "module"),
+    ] {
+        let error = fail(&mut helm_template("1.34.0", values));
+        assert!(error.contains(named), "{error}");
+    }
+}

@@ -1,0 +1,151 @@
+//! The port of `--listen`.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use crate::support::host::{Host, Node, SIM, wait_for, wait_until};
+
+struct Port(String);
+
+impl Port {
+    fn of(host: &Host) -> Self {
+        wait_for("the port in the log", || {
+            let log = host.log();
+            let (_, rest) = log.split_once("probes and metrics are at http://")?;
+            Some(Self(rest.split_once('/')?.0.to_owned()))
+        })
+    }
+
+    /// The status code and the body.
+    fn ask(&self, method: &str, path: &str) -> (u16, String) {
+        let mut stream = TcpStream::connect(&self.0).unwrap();
+        let request = format!("{method} {path} HTTP/1.1\r\nHost: test\r\n\r\n");
+        stream.write_all(request.as_bytes()).unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).unwrap();
+        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+        (
+            head.split(' ').nth(1).unwrap().parse().unwrap(),
+            body.to_owned(),
+        )
+    }
+
+    fn wait_ready(&self) {
+        wait_until("/readyz passes", || self.ask("GET", "/readyz").0 == 200);
+    }
+
+    /// The sum of a metric's samples that have all of `labels`.
+    fn sum(&self, name: &str, labels: &[&str]) -> f64 {
+        let (_, text) = self.ask("GET", "/metrics");
+        (text.lines())
+            .filter(|line| line.split(['{', ' ']).next() == Some(name))
+            .filter(|line| labels.iter().all(|label| line.contains(label)))
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+}
+
+fn listening(node: &Node) -> Host {
+    node.run(&[
+        "--module",
+        "builtin:sim",
+        "--allow-faults",
+        "--listen",
+        "127.0.0.1:0",
+    ])
+}
+
+#[test]
+fn a_host_is_ready_once_it_is_registered_and_published() {
+    let node = Node::start();
+    node.stop_kubelet();
+    let host = listening(&node);
+    let port = Port::of(&host);
+    assert_eq!(port.ask("GET", "/healthz").0, 200);
+    let (status, reason) = port.ask("GET", "/readyz");
+    assert!(status == 503 && reason.contains(SIM), "{status} {reason}");
+
+    node.start_kubelet();
+    port.wait_ready();
+
+    host.cli(&["fault", "add", "publish", "--error", "no slices today"]);
+    host.cli(&["swap", "builtin:sim", "--settings-json", r#"{"count": 1}"#]);
+    wait_until("/readyz fails", || port.ask("GET", "/readyz").0 == 503);
+    wait_until("the error is counted", || {
+        port.sum("wasdra_publish_errors_total", &[SIM]) >= 1.0
+    });
+    host.cli(&["fault", "clear"]);
+    port.wait_ready();
+}
+
+#[test]
+fn metrics_count_calls_devices_claims_faults_and_swaps() {
+    let node = Node::start();
+    let host = listening(&node);
+    let port = Port::of(&host);
+    port.wait_ready();
+    assert_eq!(port.sum("wasdra_devices", &[SIM]), 8.0);
+
+    let claim = node.claim("user", SIM, &["gpu-0"]);
+    host.cli(&[
+        "fault",
+        "add",
+        "prepare",
+        "--rpc-error",
+        "once",
+        "--times",
+        "1",
+    ]);
+    node.prepare(SIM, &claim).unwrap_err();
+    node.prepare(SIM, &claim).unwrap();
+    let prepare = "NodePrepareResources";
+    assert_eq!(
+        port.sum("wasdra_calls_total", &[prepare, r#"result="ok""#]),
+        1.0
+    );
+    assert_eq!(
+        port.sum("wasdra_calls_total", &[prepare, r#"result="error""#]),
+        1.0
+    );
+    assert_eq!(
+        port.sum("wasdra_call_duration_seconds_count", &[prepare]),
+        2.0
+    );
+    assert_eq!(
+        port.sum("wasdra_faults_total", &[r#"point="prepare""#]),
+        1.0
+    );
+    assert_eq!(port.sum("wasdra_prepared_claims", &[SIM]), 1.0);
+    node.unprepare(SIM, &claim).unwrap();
+    assert_eq!(port.sum("wasdra_prepared_claims", &[SIM]), 0.0);
+
+    let settings = r#"{"count": 3, "unhealthy": ["gpu-1"]}"#;
+    host.cli(&["swap", "builtin:sim", "--settings-json", settings]);
+    assert_eq!(port.sum("wasdra_swaps_total", &[r#"result="ok""#]), 1.0);
+    wait_until("the gauges follow the swap", || {
+        port.sum("wasdra_devices", &[]) == 3.0
+    });
+    assert_eq!(port.sum("wasdra_unhealthy_devices", &[]), 1.0);
+}
+
+#[test]
+fn the_port_only_reads_and_outlasts_idle_clients() {
+    let node = Node::start();
+    let host = listening(&node);
+    let port = Port::of(&host);
+    for method in ["POST", "PUT", "DELETE"] {
+        assert_eq!(port.ask(method, "/metrics").0, 405);
+    }
+    assert_eq!(port.ask("GET", "/status").0, 404);
+
+    let _idle: Vec<_> = (0..100)
+        .map(|_| TcpStream::connect(&port.0).unwrap())
+        .collect();
+    assert_eq!(port.ask("GET", "/healthz").0, 200);
+}
+
+#[test]
+fn a_malformed_address_ends_the_start() {
+    let error = Node::start().run_fails(&["--module", "builtin:sim", "--listen", "8080"]);
+    assert!(error.contains("--listen takes"), "{error}");
+}
