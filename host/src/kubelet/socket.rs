@@ -1,7 +1,7 @@
 //! gRPC servers on socket files that other processes may delete, replace or leave behind.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -59,8 +59,10 @@ impl Server {
                 path.display()
             );
         }
-        let (listener, file) =
-            bind(path).with_context(|| format!("cannot listen on {}", path.display()))?;
+        // A kubelet that is starting empties `device-plugins`, hidden names included.
+        let (listener, file) = bind(path)
+            .or_else(|_| bind(path))
+            .with_context(|| format!("cannot listen on {}", path.display()))?;
         let incoming = UnixListenerStream::new(listener).then(|connection| async {
             if connection.is_err() {
                 // Out of file descriptors, most likely. Trying again at once would spin.
@@ -109,16 +111,19 @@ impl Drop for Server {
     }
 }
 
-fn bind(path: &Path) -> Result<(UnixListener, FileId)> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-        _ => {}
-    }
-    let listener = UnixListener::bind(path)?;
+/// A socket that is bound but not yet listening looks dead, and another host would remove it.
+/// So it is made under a hidden name, which neither hosts nor the kubelet's watcher look at.
+fn bind(path: &Path) -> io::Result<(UnixListener, FileId)> {
+    let folder = path.parent().unwrap_or(path);
+    let mut hidden = tempfile::Builder::new();
+    hidden.prefix(".").rand_bytes(6);
+    let staged = hidden.make_in(folder, |path| UnixListener::bind(path))?;
     // Whoever can connect can unprepare a running pod's claims.
-    fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
-    let file = FileId::of_socket(path).context("the socket was removed at once")?;
-    Ok((listener, file))
+    fs::set_permissions(staged.path(), fs::Permissions::from_mode(0o600))?;
+    let file = FileId::of_socket(staged.path()).ok_or(ErrorKind::NotFound)?;
+    // Only a removal makes the kubelet forget what a stale socket had registered.
+    fs::remove_file(path).ok();
+    Ok((staged.persist(path)?, file))
 }
 
 /// Whether a process may be listening at `path`. In doubt it is, so that its socket stays.

@@ -109,7 +109,15 @@ fn ten_drivers_come_and_go_in_turn() {
 #[test]
 fn ten_sockets_carry_one_driver_name() {
     let node = Node::start();
-    let start = |index| sim(&node, &["--pod-uid", &format!("pod-{index}")]);
+    // All at once, so that each is sweeping for dead sockets while the others bind.
+    let start = |index| {
+        node.spawn(&[
+            "--module",
+            "builtin:sim",
+            "--pod-uid",
+            &format!("pod-{index}"),
+        ])
+    };
     let mut hosts: Vec<_> = (0..10).map(start).collect();
 
     wait_until("ten registrations", || registered_names(&node) == [SIM; 10]);
