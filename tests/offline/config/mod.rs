@@ -1,1 +1,4 @@
 //! Flags, config and swaps.
+
+mod bad_input;
+mod reload;
