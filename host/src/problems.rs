@@ -2,12 +2,13 @@
 //! and sent on as a Kubernetes Event.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::model::text::{clipped, lines, one_line};
+use crate::sync::lock;
 
 const MAX_PROBLEMS: usize = 1000;
 const MAX_MESSAGE_BYTES: usize = 4096;
@@ -59,7 +60,7 @@ impl Problems {
     pub fn report(&self, reason: &'static str, subject: &str, message: impl ToString) {
         let message = lines(&clipped(&message.to_string(), MAX_MESSAGE_BYTES));
         let key = (self.driver.clone(), reason, subject.to_owned());
-        let mut open = self.lock();
+        let mut open = lock(&self.open);
         if open.get(&key).is_some_and(|known| known.message == message) {
             return;
         }
@@ -80,8 +81,7 @@ impl Problems {
 
     /// Closes a problem, if it is open.
     pub fn clear(&self, reason: &'static str, subject: &str) {
-        self.lock()
-            .remove(&(self.driver.clone(), reason, subject.to_owned()));
+        lock(&self.open).remove(&(self.driver.clone(), reason, subject.to_owned()));
     }
 
     /// Reports the error, or closes the problem on success.
@@ -100,20 +100,16 @@ impl Problems {
 
     /// Closes all of this driver's problems.
     pub fn clear_all(&self) {
-        self.lock().retain(|(driver, ..), _| *driver != self.driver);
+        lock(&self.open).retain(|(driver, ..), _| *driver != self.driver);
     }
 
     /// The open problems of every driver.
     pub fn list(&self) -> Vec<Problem> {
-        self.lock().values().cloned().collect()
+        lock(&self.open).values().cloned().collect()
     }
 
     /// Each problem as it opens or changes.
     pub fn subscribe(&self) -> broadcast::Receiver<Problem> {
         self.news.subscribe()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Key, Problem>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -39,7 +39,7 @@ impl Agent {
     /// One entry's failure stops no other, and leaves what ran before.
     pub(super) async fn apply(&self, wanted: &mut Wanted) {
         let config = wanted.config.clone();
-        let mut failures = Vec::new();
+        let (mut failures, mut unserved) = (Vec::new(), Vec::new());
         if let Err(error) = self.apply_policy(wanted, config.policy.as_ref()).await {
             failures.push(Failure {
                 driver: String::new(),
@@ -77,6 +77,12 @@ impl Agent {
                         subject: entry.module.to_string(),
                         error,
                     });
+                    if !name
+                        .as_ref()
+                        .is_some_and(|name| self.driver(Some(name)).is_ok())
+                    {
+                        unserved.push(format!("{} did not load", entry.module));
+                    }
                     all_named &= name.is_some();
                     names.extend(name);
                 }
@@ -100,6 +106,7 @@ impl Agent {
                 .driver()
                 .set_retiring(!is_named && (all_named || served.driver().is_retiring()));
         }
+        *lock(&self.unserved) = unserved;
         wanted.names = all_named.then_some(names);
         if wanted.is_serving {
             self.report_failures(wanted);

@@ -51,6 +51,8 @@ pub struct Agent {
     pod_resources: PodResources,
     served: Mutex<BTreeMap<DriverName, Arc<Served>>>,
     wanted: tokio::sync::Mutex<Wanted>,
+    /// The config's drivers that run in no version. A rollout must not count such a host as ready.
+    unserved: Mutex<Vec<String>>,
     reloaded: Notify,
     stop: CancellationToken,
 }
@@ -97,6 +99,7 @@ impl Agent {
             options,
             served: Mutex::default(),
             wanted: tokio::sync::Mutex::default(),
+            unserved: Mutex::default(),
             reloaded: Notify::new(),
             stop: CancellationToken::new(),
         });
@@ -323,7 +326,7 @@ impl Agent {
 
 impl Observed for Agent {
     fn not_ready(&self) -> Vec<String> {
-        let mut reasons = Vec::new();
+        let mut reasons = lock(&self.unserved).clone();
         for served in Agent::drivers(self)
             .iter()
             .filter(|served| !served.driver().is_retiring())

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::DriverEntry;
+use super::{DriverEntry, parse_pin};
 use crate::document::Document;
-use crate::model::{Api, Digest, DriverName, InvalidName, Limits};
+use crate::model::{Api, Digest, DriverName, Limits};
 use crate::modules::ModuleRef;
 
 /// A guest's settings, from a file or from the command line.
@@ -78,11 +78,4 @@ impl GuestArgs {
             grants: grants.transpose()?,
         })
     }
-}
-
-/// Reads a digest as tools print it: in either case, with or without `sha256:`.
-pub fn parse_pin(text: &str) -> Result<Digest, InvalidName> {
-    text.to_ascii_lowercase()
-        .trim_start_matches("sha256:")
-        .parse()
 }

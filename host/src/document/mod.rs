@@ -140,6 +140,11 @@ impl Document {
         if let Some(meant) = misspelling.and_then(|m| m.meant) {
             text += &format!("; did you mean `{meant}`?");
         }
+        if message.contains("expected a boolean") {
+            text += "; write true or false";
+        } else if message.contains("expected a string") {
+            text += "; if it is meant as text, put it in quotes";
+        }
         one_line(&text)
     }
 }

@@ -62,6 +62,22 @@ fn ambiguous_files_are_refused_with_the_line() {
 }
 
 #[test]
+fn a_slip_from_pasting_is_named_on_its_own_line() {
+    for (text, line, cause) in [
+        ("a:\u{a0}1\nb: 2", 1, "no-break space"),
+        ("{\n// why\n\"a\": 1}", 2, "starts with #"),
+        ("```yaml\na: 1\n```", 1, "remove the"),
+        ("a: 1\nb: {path: /dev/tty[US]*}", 2, "in quotes"),
+    ] {
+        let error = refusal(text);
+        assert!(
+            error.starts_with(&format!("f.yaml:{line}:")) && error.contains(cause),
+            "{error}"
+        );
+    }
+}
+
+#[test]
 fn nesting_and_alias_expansion_are_bounded() {
     assert!(refusal("[".repeat(65) + &"]".repeat(65)).contains("--max-config-depth"));
     let chain: String = (1..70)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use granit_parser::{Event, Parser, ScalarStyle};
+use granit_parser::{Event, Parser, ScalarStyle, ScanError};
 use serde_json::{Number, Value};
 
 use super::Lines;
@@ -78,16 +78,50 @@ pub(super) fn parse(bytes: &[u8], limits: &Limits) -> Result<Option<(Value, Line
         bytes: 0,
     };
     for event in Parser::new_from_str(&text) {
-        let (event, span) = event.map_err(|error| Error {
-            line: error.marker().line(),
-            message: format!("not valid YAML or JSON: {}", error.info()),
-        })?;
+        let (event, span) = event.map_err(|error| syntax_error(&text, &error))?;
         let line = span.start.line();
         builder
             .take(event, line)
             .map_err(|message| Error { line, message })?;
     }
     Ok(builder.root.map(|root| (root.value, root.lines)))
+}
+
+/// The parser tells where it stumbled, which for these slips is later than, and unlike, the cause.
+fn syntax_error(text: &str, error: &ScanError) -> Error {
+    let line = error.marker().line();
+    let slip = |text: &str| {
+        let start = text.trim_start();
+        if text.contains('\u{a0}') {
+            Some("it has a no-break space; type a plain one")
+        } else if start.starts_with("//") || start.starts_with("/*") {
+            Some("a comment starts with #")
+        } else if start.starts_with("```") {
+            Some("remove the ``` line")
+        } else {
+            None
+        }
+    };
+    let earlier = (1..=line)
+        .zip(text.lines())
+        .filter_map(|(line, text)| Some((line, slip(text)?)))
+        .last();
+    let is_glob = text
+        .lines()
+        .nth(line.saturating_sub(1))
+        .is_some_and(|text| text.contains('*'));
+    let (line, cause) = match earlier {
+        Some((line, cause)) => (line, cause.to_owned()),
+        None if is_glob => (
+            line,
+            format!("{}; put a value that holds * or [ in quotes", error.info()),
+        ),
+        None => (line, error.info()),
+    };
+    Error {
+        line,
+        message: format!("not valid YAML or JSON: {cause}"),
+    }
 }
 
 /// Takes UTF-8 with or without a byte order mark, and the UTF-16 that Windows shells write.

@@ -75,7 +75,10 @@ impl Driver {
             _ if record.phase != Phase::Prepared => false,
             // Without the lock, since a slow call must not keep a wrong device on offer.
             Some(_) => self.cdi.remove(record.uid()).is_err() || self.is_of_this_boot(record),
-            None => !self.cdi.holds(record.uid(), &self.spec(record)),
+            None => {
+                !self.ledger.is_intact(record.uid())
+                    || !self.cdi.holds(record.uid(), &self.spec(record))
+            }
         }
     }
 
@@ -115,6 +118,10 @@ impl Driver {
             let bound = self.rebind(&record)?;
             record =
                 self.call_prepare(attempt, &version, (*record).clone(), Some((reason, bound)))?;
+        }
+        if !self.ledger.is_intact(record.uid()) {
+            tracing::warn!("the claim's record changed on disk; writing it again from memory");
+            record = self.ledger.put((*record).clone())?;
         }
         self.cdi.write(record.uid(), &self.spec(&record))?;
         self.problems

@@ -170,6 +170,16 @@ impl Ledger {
         self.settle_damage(uid)
     }
 
+    /// Whether the claim's file is still the one that the index was made from.
+    pub fn is_intact(&self, uid: &ClaimUid) -> bool {
+        let stamp = self.stamp(uid);
+        stamp.is_some()
+            && lock(&self.index)
+                .records
+                .get(uid)
+                .is_some_and(|(_, known)| *known == stamp)
+    }
+
     /// Makes durable a record whose writer may have been killed before its last sync.
     pub fn sync(&self) -> Result<()> {
         self.claims.sync()
@@ -222,15 +232,10 @@ impl Ledger {
         candidates.extend(uids(&self.claims)?);
         let mut unreadable = Vec::new();
         for uid in candidates {
-            let stamp = self.stamp(&uid);
-            if stamp.is_some()
-                && lock(&self.index)
-                    .records
-                    .get(&uid)
-                    .is_some_and(|(_, known)| *known == stamp)
-            {
+            if self.is_intact(&uid) {
                 continue;
             }
+            let stamp = self.stamp(&uid);
             match self.read(&uid) {
                 Ok(Some(record)) => lock(&self.index).insert(Arc::new(record), stamp),
                 Ok(None) => lock(&self.index).remove(&uid),

@@ -94,6 +94,17 @@ fn a_record_that_vanished_is_noticed_by_its_cdi_file() {
 }
 
 #[test]
+fn a_record_damaged_under_a_running_host_is_written_again_before_the_next_answer() {
+    let shop = Workshop::new();
+    let _host = shop.run(&[]);
+    let claim = shop.prepared("c", "dev-0");
+    let record = fs::read(shop.record(&claim)).unwrap();
+    fs::write(shop.record(&claim), "rot").unwrap();
+    shop.prepare(&claim).unwrap();
+    assert_eq!(fs::read(shop.record(&claim)).unwrap(), record);
+}
+
+#[test]
 fn a_damaged_copy_of_the_running_module_is_mended() {
     let (shop, mut host, _, whole) = damaged();
     let kept = fs::read_dir(shop.state("modules"))
