@@ -87,21 +87,23 @@ pub(super) fn parse(bytes: &[u8], limits: &Limits) -> Result<Option<(Value, Line
     Ok(builder.root.map(|root| (root.value, root.lines)))
 }
 
-/// The parser tells where it stumbled, which for these slips is later than, and unlike, the cause.
+/// What pasting from a page or from JSON with comments leaves behind, with its mend.
+fn slip(text: &str) -> Option<&'static str> {
+    let start = text.trim_start();
+    if text.contains('\u{a0}') {
+        Some("it has a no-break space; type a plain one")
+    } else if start.starts_with("//") || start.starts_with("/* ") {
+        Some("a comment starts with #")
+    } else if start.starts_with("```") {
+        Some("remove the ``` line")
+    } else {
+        None
+    }
+}
+
+/// The parser tells where it stumbled, which for a slip is later than, and unlike, the cause.
 fn syntax_error(text: &str, error: &ScanError) -> Error {
     let line = error.marker().line();
-    let slip = |text: &str| {
-        let start = text.trim_start();
-        if text.contains('\u{a0}') {
-            Some("it has a no-break space; type a plain one")
-        } else if start.starts_with("//") || start.starts_with("/*") {
-            Some("a comment starts with #")
-        } else if start.starts_with("```") {
-            Some("remove the ``` line")
-        } else {
-            None
-        }
-    };
     let earlier = (1..=line)
         .zip(text.lines())
         .filter_map(|(line, text)| Some((line, slip(text)?)))
@@ -168,6 +170,10 @@ impl Builder<'_> {
                     .open
                     .last()
                     .is_some_and(|open| open.node.value.is_object() && open.key.is_none());
+                // Inside braces a slip is valid YAML, and would become part of the next key.
+                if let Some(cause) = slip(&text).filter(|_| is_key && style == ScalarStyle::Plain) {
+                    return Err(format!("not a key: {cause}"));
+                }
                 let is_text = is_key
                     || style != ScalarStyle::Plain
                     || tag.is_some_and(|tag| tag.suffix() == "str");
