@@ -36,6 +36,7 @@ fn the_chart_serves_two_nodes_from_install_to_uninstall() {
     a_policy_is_loaded_from_standard_input(&release, &nodes[1]);
     new_settings_and_a_policy_restart_no_pod(&release, &nodes[0]);
     uninstalling_removes_every_slice(&release, &first);
+    the_rendered_manifest_works_without_helm(&first);
 }
 
 /// Everything that the chart can run, from the image with one more guest.
@@ -269,4 +270,10 @@ fn uninstalling_removes_every_slice(release: &Release, node: &Node) {
         "-oname",
     ]);
     assert_eq!(roles, "");
+}
+
+fn the_rendered_manifest_works_without_helm(node: &Node) {
+    node.kubectl(["apply", "--filename", "deploy/wasdra.yaml"]);
+    node.wait_devices(SIM, 16);
+    run_user(node, "without-helm", SIM);
 }
