@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use serde_json::{Value, json};
 
-use super::api::with_retries;
+use super::api::{ApiError, with_retries};
 use super::backoff::Backoff;
 use super::claims::{claim_path, results};
 use super::{Cluster, items, text, timestamp};
@@ -72,8 +72,8 @@ impl Cluster {
         if statuses.is_empty() {
             return Ok(());
         }
-        self.edit_status(&claim.namespace, &claim.name, |object, entries| {
-            // A claim that was replaced or deallocated meanwhile has no use for the status.
+        // A claim that was deleted, replaced or deallocated meanwhile has no use for the status.
+        let written = self.edit_status(&claim.namespace, &claim.name, |object, entries| {
             if object["metadata"]["uid"] != claim.uid.as_str() {
                 return Ok(());
             }
@@ -90,8 +90,11 @@ impl Cluster {
                 }
             }
             Ok(())
+        });
+        written.await.or_else(|error| match error.downcast_ref() {
+            Some(ApiError::NotFound(_)) => Ok(()),
+            _ => Err(error),
         })
-        .await
     }
 
     /// Reads, edits and writes back, starting over when somebody else wrote in between.

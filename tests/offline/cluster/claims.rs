@@ -119,6 +119,8 @@ fn a_status_write_keeps_an_entry_that_another_driver_added_meanwhile() {
 
     let writes = api.writes("resourceclaims");
     write();
+    api.remove_claim(&claim);
+    write();
     assert_eq!(api.writes("resourceclaims"), writes);
 }
 
