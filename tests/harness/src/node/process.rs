@@ -72,6 +72,7 @@ impl Process {
     #[track_caller]
     pub fn stop(&mut self) -> ExitStatus {
         self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
         self.wait()
     }
 
