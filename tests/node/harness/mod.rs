@@ -21,11 +21,11 @@ fn two_kubelets_run_pods_apart_and_outlive_a_restart_of_each_component() {
             std::fs::read_to_string(node.path("/run/owner")).unwrap(),
             node.name()
         );
-        assert_eq!(
-            node.ctr(["containers", "list", "--quiet"]).lines().count(),
-            2,
-            "a sandbox and a container"
-        );
+        for pod in ["node1", "node2"] {
+            let filter = format!("labels.\"io.kubernetes.pod.name\"=={pod}");
+            let containers = node.ctr(["containers", "list", "--quiet", &filter]);
+            assert_eq!(containers.is_empty(), pod != node.name());
+        }
     }
     assert!(!Path::new("/run/owner").exists());
 
