@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use wasdra_harness::command::{CommandExt, cargo};
 use wasdra_harness::guests::{bundled, for_tests};
 
 #[derive(Parser)]
@@ -28,6 +29,12 @@ enum Task {
         /// A folder of tests/guests/ or examples/ [default: all]
         name: Option<String>,
     },
+    /// Measure the release binary on a real node
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     #[command(flatten)]
     Ship(ship::Command),
 }
@@ -44,6 +51,10 @@ fn run(task: Task) -> Result<()> {
             }
         }
         Task::TestGuests { name } => guests::build(&guests::choose(for_tests()?, name.as_deref())?),
+        Task::Bench { arguments } => cargo()
+            .args(["bench", "--bench", "costs", "--"])
+            .args(arguments)
+            .run(),
         Task::Ship(command) => ship::run(command),
     }
 }

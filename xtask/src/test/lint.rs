@@ -13,16 +13,19 @@ use super::report::Report;
 use super::{HOST, OTHERS};
 use crate::{guests, ship};
 
+/// The fuzz targets are a workspace of their own.
+const FUZZ: &[&str] = &["--manifest-path", "fuzz/Cargo.toml"];
+
 pub fn run(report: &mut Report) {
     report.step_with(
         "rustfmt",
         || component("rustfmt", "fmt"),
-        |()| cargo().args(["fmt", "--all", "--check"]).run(),
+        |()| formatted(&["--all"]).and(formatted(FUZZ)),
     );
     report.step_with(
         "clippy",
         || component("clippy", "clippy"),
-        |()| clippy(HOST).and(clippy(OTHERS)),
+        |()| clippy(HOST).and(clippy(OTHERS)).and(clippy(FUZZ)),
     );
     report.step("bundled guests", || guests::check(&bundled()?));
     report.step("rendered manifest", ship::manifest::check);
@@ -54,9 +57,15 @@ pub fn run(report: &mut Report) {
     );
 }
 
+fn formatted(packages: &[&str]) -> Result<()> {
+    cargo().args(["fmt", "--check"]).args(packages).run()
+}
+
 fn clippy(packages: &[&str]) -> Result<()> {
     cargo()
         .arg("clippy")
+        .arg("--target-dir")
+        .arg(folders::target())
         .args(packages)
         .args(["--all-targets", "--", "--deny", "warnings"])
         .run()
