@@ -115,13 +115,18 @@ impl DriverGuest {
         let answer = self.call("discover", env, Access::Look, |guest, store| {
             guest.call_discover(store, &self.context)
         })?;
-        answers::inventory(
+        let Compiled { root, runtime, .. } = &self.compiled;
+        let inventory = answers::inventory(
             answer,
             &self.context.node_name,
             &self.rules,
-            &self.compiled.runtime.limits,
+            &runtime.limits,
         )
-        .map_err(|error| GuestError::refused("discover", &error))
+        .map_err(|error| GuestError::refused("discover", &error))?;
+        if let Some(trace) = root.trace() {
+            trace.note_labels(&inventory);
+        }
+        Ok(inventory)
     }
 
     /// Asks for positions in `selection.available`: as many as asked, the required ones included.
@@ -150,8 +155,16 @@ impl DriverGuest {
         })?;
         let limits = &self.compiled.runtime.limits;
         let files = self.files(Instant::now() + limits.call_time, None);
-        answers::prepared(answer, claim.devices.len(), &files, limits)
-            .map_err(|error| GuestError::refused("prepare", &error))
+        let (prepared, state) = answers::prepared(answer, claim.devices.len(), &files, limits)
+            .map_err(|error| GuestError::refused("prepare", &error))?;
+        if let Some(trace) = self.compiled.root.trace() {
+            trace.note_edits(&prepared.edits);
+            prepared
+                .devices
+                .iter()
+                .for_each(|device| trace.note_edits(&device.edits));
+        }
+        Ok((prepared, state))
     }
 
     /// Undoes a prepare, whether or not it finished.

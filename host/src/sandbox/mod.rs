@@ -19,7 +19,7 @@ mod policy;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Context, Result, ensure};
 use tokio::task::spawn_blocking;
@@ -28,13 +28,14 @@ pub use compiled::{Compiled, World};
 pub use compiler::{COMPILE_COMMAND, compile};
 pub use driver::{CallEnv, ClaimStore, DriverGuest, GuestContext};
 pub use error::GuestError;
-pub use files::{DeviceKind, STAND_INS_FILE, Seen, StandIn, Trace};
+pub use files::{DeviceKind, STAND_INS_FILE, StandIn, Trace};
 pub use grants::{check_grants, grant_covers, grants_lacking};
 pub use policy::{Action, Decision, PolicyClaim, PolicyEvent, PolicyGuest};
 
 use crate::model::text::one_line;
 use crate::model::{Digest, Limits};
 use crate::modules::Module;
+use crate::sync::lock;
 use cache::Cache;
 use compiled::Code;
 use engine::Runtime;
@@ -105,9 +106,24 @@ impl Sandbox {
         &self.runtime.limits
     }
 
-    /// Records, from now on, what guests see and change of the node.
+    /// Records, from now on, which grants guests use and which files they make.
     pub fn trace(&self) -> Arc<Trace> {
         self.root.start_trace()
+    }
+
+    /// From now on guests get a copy of the node, which is filled as they look at it.
+    /// Nothing under the host root is changed after this.
+    pub fn work_on_copy(&self, empty_folder: &Path) -> Result<()> {
+        self.root.start_mirror(empty_folder)
+    }
+
+    /// Makes the copy usable as a host root of its own.
+    pub fn seal_copy(&self) -> Result<()> {
+        Ok(self
+            .root
+            .mirror()
+            .context("the sandbox works on no copy")?
+            .seal()?)
     }
 
     /// Makes a module ready to run. Its code is shared for as long as anything uses it.
@@ -188,9 +204,4 @@ impl Sandbox {
 
 fn cannot_load(module: &Module) -> String {
     format!("cannot load {}", one_line(&module.origin))
-}
-
-/// Nothing behind these locks can be left half-changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

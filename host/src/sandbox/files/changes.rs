@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::walk::{Place, open_at, open_folder};
 use super::{Files, Refusal};
+use crate::sandbox::grants::{PathGrant, joined};
 
 const SET_ID_BITS: u32 = 0o6000;
 
@@ -33,7 +34,7 @@ impl Files {
                 if found?.mode() & SET_ID_BITS != 0 {
                     return Err(Refusal::Denied("it is set-user-ID or set-group-ID".into()));
                 }
-                self.before_change(&place)?;
+                self.before_replacing(&place)?;
                 place.open(OFlags::WRONLY | OFlags::TRUNC)?
             }
         };
@@ -91,14 +92,14 @@ impl Files {
             ));
         }
         let removed = if found.is_dir() {
-            self.before_change(&place)?;
+            self.before_replacing(&place)?;
             self.empty_folder(&open_folder(&place.folder, place.name())?)
                 .and_then(|()| Ok(place.folder.remove_dir(place.name())?))
         } else {
             if !found.is_symlink() {
                 self.require_regular(&place)?;
             }
-            self.before_change(&place)?;
+            self.before_replacing(&place)?;
             place
                 .folder
                 .remove_file(place.name())
@@ -160,7 +161,9 @@ impl Files {
                 "the node may be changed only in prepare and unprepare".into(),
             ));
         }
-        self.judged(path, follow, "`write`", |path| self.rules.may_write(path))
+        self.judged(path, follow, PathGrant::Write, |path| {
+            self.rules.may_write(path)
+        })
     }
 
     /// Has the ledger record the intent first. That may take long, so the time is checked after.
@@ -170,8 +173,18 @@ impl Files {
                 .before_write()
                 .map_err(|error| Refusal::Other(format!("{error:#}")))?;
         }
-        self.root.record_change(&place.path);
+        if let (Some(trace), Err(Refusal::NotFound)) = (self.root.trace(), place.metadata()) {
+            trace.note_creation(joined(&place.path), self.root.real_path(&place.path));
+        }
         self.check_time()
+    }
+
+    fn before_replacing(&self, place: &Place) -> Result<(), Refusal> {
+        self.before_change(place)?;
+        if let Some(mirror) = self.root.mirror() {
+            mirror.settle(&place.path);
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The node's files, as far as one call of one guest may reach them.
 
 mod changes;
+mod mirror;
 mod protected;
 mod root;
 mod stand_ins;
@@ -18,17 +19,15 @@ use rustix::fs::OFlags;
 
 pub use root::NodeRoot;
 pub use stand_ins::{DeviceKind, STAND_INS_FILE, StandIn};
-pub use trace::{Seen, Trace};
+pub use trace::Trace;
 
 use super::ClaimStore;
 use super::bindings::node::{Entry, FileKind, Metadata};
 use super::error::size;
-use super::grants::{Rules, components, joined};
+use super::grants::{PathGrant, Rules, components, joined};
 use crate::model::text::quoted;
 use protected::Protected;
 use walk::Place;
-
-const READ_GRANT: &str = "`read`";
 
 /// Why a file operation did not happen.
 #[derive(Debug, thiserror::Error)]
@@ -116,18 +115,23 @@ impl Files {
     }
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, Refusal> {
-        let place = self.judged(path, true, READ_GRANT, |path| self.rules.may_read(path))?;
+        let place = self.judged(path, true, PathGrant::Read, |path| {
+            self.rules.may_read(path)
+        })?;
         self.require_regular(&place)?;
+        let enough = (self.max_bytes as u64).saturating_add(1);
+        if let Some(mirror) = self.root.mirror() {
+            mirror.copy_content(&place.path, enough)?;
+        }
         let mut content = Vec::new();
         place
             .open(OFlags::RDONLY)?
-            .take(self.max_bytes as u64 + 1)
+            .take(enough)
             .read_to_end(&mut content)?;
         if content.len() > self.max_bytes {
             return Err(self.too_large());
         }
-        self.root
-            .record(&place.path, || Seen::File(Some(content.clone())));
+
         Ok(content)
     }
 
@@ -135,6 +139,11 @@ impl Files {
         let place = self.visible(path, true)?;
         if !place.metadata()?.is_dir() {
             return Err(Refusal::other("it is not a folder"));
+        }
+        if let Some(mirror) = self.root.mirror() {
+            mirror.copy_entries(&place.path, |path| {
+                self.rules.may_see(path) && !self.protected().covers(path, None)
+            })?;
         }
         let folder = walk::open_folder(&place.folder, place.name())?;
         let (mut entries, mut bytes) = (Vec::new(), 0);
@@ -146,20 +155,19 @@ impl Files {
                 continue;
             };
             let path = [&place.path[..], std::slice::from_ref(&name)].concat();
-            if !self.shows(&path, &found) || self.protected().covers(&path, Some(&found)) {
+            if name == mirror::KEEP_FILE
+                || !self.shows(&path, &found)
+                || self.protected().covers(&path, Some(&found))
+            {
                 continue;
             }
             bytes += name.len() + size_of::<Entry>();
             if bytes > self.max_bytes {
                 return Err(self.too_large());
             }
-            let metadata = self.metadata(&path, &found);
-            self.root.record(&path, || {
-                Seen::of(&metadata, || walk::link_text(&folder, &name).ok())
-            });
             entries.push(Entry {
                 name,
-                kind: metadata.kind,
+                kind: self.metadata(&path, &found).kind,
             });
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
@@ -194,17 +202,14 @@ impl Files {
         &self,
         path: &str,
         follow: bool,
-        grant: &str,
+        grant: PathGrant,
         is_granted: impl Fn(&[String]) -> bool,
     ) -> Result<Place, Refusal> {
         let place = self.walk(path, follow)?;
         if is_granted(&place.path) {
-            self.root.record_use(path, &place.path);
-            if let Ok(found) = place.metadata() {
-                let link = || walk::link_text(&place.folder, place.name()).ok();
-                self.root.record(&place.path, || {
-                    Seen::of(&self.metadata(&place.path, found), link)
-                });
+            if let Some(trace) = self.root.trace() {
+                trace.note_path(grant, path.to_owned());
+                trace.note_path(grant, joined(&place.path));
             }
             return Ok(place);
         }
@@ -226,10 +231,12 @@ impl Files {
     }
 
     fn visible(&self, path: &str, follow: bool) -> Result<Place, Refusal> {
-        let place = self.judged(path, follow, READ_GRANT, |path| self.rules.may_see(path))?;
+        let place = self.judged(path, follow, PathGrant::Read, |path| {
+            self.rules.may_see(path)
+        })?;
         match place.metadata() {
             Ok(found) if !self.shows(&place.path, found) => {
-                Err(Refusal::Denied(format!("no {READ_GRANT} grant covers it")))
+                Err(Refusal::Denied("no `read` grant covers it".into()))
             }
             _ => Ok(place),
         }
@@ -280,7 +287,7 @@ impl Files {
     }
 
     fn protected(&self) -> &Protected {
-        self.protected.get_or_init(|| Protected::find(&self.root))
+        self.protected.get_or_init(|| self.root.find_protected())
     }
 
     fn check_time(&self) -> Result<(), Refusal> {

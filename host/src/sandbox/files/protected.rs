@@ -3,10 +3,10 @@
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Metadata, MetadataExt};
+use cap_std::fs::{Dir, Metadata, MetadataExt};
 
+use super::STAND_INS_FILE;
 use super::walk::{Watcher, walk};
-use super::{NodeRoot, STAND_INS_FILE};
 use crate::sandbox::grants::{Pattern, components};
 
 /// Where a process's secrets can be read.
@@ -26,25 +26,24 @@ pub struct Protected {
 }
 
 impl Protected {
-    pub fn find(root: &NodeRoot) -> Self {
+    pub fn find(root_path: &Path, root: &Dir, own_paths: &[PathBuf]) -> Self {
         let mut paths: Vec<_> = PROCESS_FILES
             .iter()
             .filter_map(|path| Pattern::parse(path).ok())
             .collect();
         paths.push(Pattern::literal(&components(STAND_INS_FILE)));
         let mut identities = Vec::new();
-        for own in root.protected() {
+        for own in own_paths {
             identities.extend(own.metadata().map(|found| (found.dev(), found.ino())));
             let real = canonical(own);
             // In a pod, a folder is mounted at the path that it has on the node.
             let mut names = vec![own.as_path(), &real];
-            names.extend(real.strip_prefix(root.path()));
+            names.extend(real.strip_prefix(root_path));
             let mut node_paths = Vec::new();
             for name in names {
                 let name = format!("/{}", name.to_string_lossy());
                 node_paths.push(components(&name));
-                node_paths
-                    .extend(walk(root.folder(), &name, true, &Unwatched).map(|place| place.path));
+                node_paths.extend(walk(root, &name, true, &Unwatched).map(|place| place.path));
             }
             node_paths.sort();
             node_paths.dedup();

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use cap_std::fs::Dir;
 
-use super::{Seen, StandIn, Trace, stand_ins};
+use super::mirror::Mirror;
+use super::protected::Protected;
+use super::{StandIn, Trace, stand_ins};
 use crate::sandbox::grants::{Rules, joined};
-use crate::sandbox::lock;
+use crate::sync::lock;
 
 pub struct NodeRoot {
     path: PathBuf,
@@ -19,6 +21,7 @@ pub struct NodeRoot {
     /// One driver's writable mount matters to another's mounts and hooks.
     rules: Mutex<Vec<Weak<Rules>>>,
     trace: OnceLock<Arc<Trace>>,
+    mirror: OnceLock<Mirror>,
 }
 
 impl NodeRoot {
@@ -41,29 +44,31 @@ impl NodeRoot {
             path,
             rules: Mutex::default(),
             trace: OnceLock::new(),
+            mirror: OnceLock::new(),
         })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
+    /// The folder that guests have as `/`.
     pub fn folder(&self) -> &Dir {
-        &self.folder
-    }
-
-    pub fn protected(&self) -> &[PathBuf] {
-        &self.protected
+        self.mirror().map_or(&self.folder, |mirror| &mirror.folder)
     }
 
     pub fn real_path(&self, node_path: &[String]) -> PathBuf {
-        node_path
-            .iter()
-            .fold(self.path.clone(), |path, name| path.join(name))
+        below(
+            self.mirror().map_or(&self.path, |mirror| &mirror.path),
+            node_path,
+        )
     }
 
-    pub fn stand_in(&self, path: &[String]) -> Option<&StandIn> {
-        self.stand_ins.get(&joined(path))
+    pub fn find_protected(&self) -> Protected {
+        Protected::find(&self.path, &self.folder, &self.protected)
+    }
+
+    pub fn stand_in(&self, path: &[String]) -> Option<StandIn> {
+        match self.mirror() {
+            Some(mirror) => mirror.stand_in(path),
+            None => self.stand_ins.get(&joined(path)).copied(),
+        }
     }
 
     pub fn register(&self, rules: &Arc<Rules>) {
@@ -80,21 +85,26 @@ impl NodeRoot {
         self.trace.get_or_init(Arc::default).clone()
     }
 
-    pub fn record(&self, path: &[String], seen: impl FnOnce() -> Seen) {
-        if let Some(trace) = self.trace.get() {
-            trace.saw(joined(path), seen());
-        }
+    pub fn trace(&self) -> Option<&Trace> {
+        self.trace.get().map(Arc::as_ref)
     }
 
-    pub fn record_use(&self, written: &str, resolved: &[String]) {
-        if let Some(trace) = self.trace.get() {
-            trace.used([written.to_owned(), joined(resolved)]);
-        }
+    pub fn start_mirror(&self, empty_folder: &Path) -> Result<()> {
+        let mirror = Mirror::new(&self.path, self.stand_ins.clone(), empty_folder)
+            .with_context(|| format!("cannot open {}", empty_folder.display()))?;
+        self.mirror
+            .set(mirror)
+            .map_err(|_| anyhow!("the sandbox already works on a copy"))
     }
 
-    pub fn record_change(&self, path: &[String]) {
-        if let Some(trace) = self.trace.get() {
-            trace.changed(joined(path));
-        }
+    pub fn mirror(&self) -> Option<&Mirror> {
+        self.mirror.get()
     }
+}
+
+/// Where a node path lies under `root`.
+pub fn below(root: &Path, node_path: &[String]) -> PathBuf {
+    node_path
+        .iter()
+        .fold(root.to_owned(), |path, name| path.join(name))
 }

@@ -1,93 +1,85 @@
-//! A record of what guests saw and changed, for `capture` and `check`.
+//! A record of what guests did with their grants, for `wasdra check`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Mutex;
 
-use super::{DeviceKind, StandIn};
-use crate::sandbox::bindings::node::{FileKind, Metadata};
-use crate::sandbox::lock;
+use crate::model::{Edits, Grants, HookGrant, Inventory};
+use crate::sandbox::grants::{PathGrant, grant_covers, label_covers};
+use crate::sync::lock;
 
-/// What was at a node path.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Seen {
-    Folder,
-    Link(String),
-    /// A regular file, with its content if that was read.
-    File(Option<Vec<u8>>),
-    Device(StandIn),
-    /// A socket or FIFO.
-    Other,
-}
-
-impl Seen {
-    pub(super) fn of(found: &Metadata, link_text: impl FnOnce() -> Option<String>) -> Self {
-        let Metadata {
-            major,
-            minor,
-            mode,
-            uid,
-            gid,
-            ..
-        } = *found;
-        let device = |kind| {
-            Self::Device(StandIn {
-                kind,
-                major,
-                minor,
-                mode,
-                uid,
-                gid,
-            })
-        };
-        match found.kind {
-            FileKind::Directory => Self::Folder,
-            FileKind::Symlink => link_text().map_or(Self::Other, Self::Link),
-            FileKind::File => Self::File(None),
-            FileKind::CharDevice => device(DeviceKind::Char),
-            FileKind::BlockDevice => device(DeviceKind::Block),
-            FileKind::Other => Self::Other,
-        }
-    }
-}
-
-/// Everything that the guests of one sandbox did with the node's files.
+/// Everything that the guests of one sandbox used and made.
 #[derive(Default)]
-pub struct Trace {
-    seen: Mutex<BTreeMap<String, Seen>>,
-    used: Mutex<BTreeSet<String>>,
-    changed: Mutex<BTreeSet<String>>,
+pub struct Trace(Mutex<Facts>);
+
+#[derive(Default)]
+struct Facts {
+    paths: BTreeSet<(PathGrant, String)>,
+    hooks: Vec<HookGrant>,
+    groups: BTreeSet<u32>,
+    labels: BTreeSet<String>,
+    created: BTreeMap<String, PathBuf>,
 }
 
 impl Trace {
-    /// What was found, by resolved node path, with every folder and link on the way.
-    pub fn seen_paths(&self) -> BTreeMap<String, Seen> {
-        lock(&self.seen).clone()
+    /// The part of `grants` that nothing has needed so far.
+    pub fn unused(&self, grants: &Grants) -> Grants {
+        let facts = lock(&self.0);
+        let is_unused = |kinds: &[PathGrant], grant: &str| {
+            !facts
+                .paths
+                .iter()
+                .any(|(kind, path)| kinds.contains(kind) && grant_covers(grant, path))
+        };
+        let mut unused = grants.clone();
+        unused
+            .read
+            .retain(|path| is_unused(&[PathGrant::Read], path));
+        unused
+            .write
+            .retain(|path| is_unused(&[PathGrant::Write], path));
+        unused
+            .devices
+            .retain(|path| is_unused(&[PathGrant::Device], path));
+        unused.mounts.retain(|mount| match mount.writable {
+            true => is_unused(&[PathGrant::WritableMount], &mount.path),
+            false => is_unused(&[PathGrant::Mount], &mount.path),
+        });
+        unused.hooks.retain(|hook| !facts.hooks.contains(hook));
+        unused.groups.retain(|group| !facts.groups.contains(group));
+        unused
+            .labels
+            .retain(|prefix| !facts.labels.iter().any(|key| label_covers(prefix, key)));
+        unused
     }
 
-    /// The paths that a grant let through, as written and as resolved, whether or not they exist.
-    pub fn used_paths(&self) -> BTreeSet<String> {
-        lock(&self.used).clone()
+    /// What guests made that still exists: each node path with its real path.
+    pub fn created(&self) -> BTreeMap<String, PathBuf> {
+        let mut created = lock(&self.0).created.clone();
+        created.retain(|_, real| real.symlink_metadata().is_ok());
+        created
     }
 
-    /// The paths that were changed.
-    pub fn changed_paths(&self) -> BTreeSet<String> {
-        lock(&self.changed).clone()
+    pub(super) fn note_path(&self, kind: PathGrant, path: String) {
+        lock(&self.0).paths.insert((kind, path));
     }
 
-    pub(super) fn saw(&self, path: String, found: Seen) {
-        let mut seen = lock(&self.seen);
-        let forgets_content =
-            found == Seen::File(None) && matches!(seen.get(&path), Some(Seen::File(_)));
-        if !forgets_content {
-            seen.insert(path, found);
-        }
+    pub(super) fn note_creation(&self, node_path: String, real: PathBuf) {
+        lock(&self.0).created.insert(node_path, real);
     }
 
-    pub(super) fn used(&self, paths: [String; 2]) {
-        lock(&self.used).extend(paths);
+    pub(in crate::sandbox) fn note_labels(&self, inventory: &Inventory) {
+        lock(&self.0)
+            .labels
+            .extend(inventory.labels.keys().cloned());
     }
 
-    pub(super) fn changed(&self, path: String) {
-        lock(&self.changed).insert(path);
+    pub(in crate::sandbox) fn note_edits(&self, edits: &Edits) {
+        let mut facts = lock(&self.0);
+        facts.groups.extend(&edits.groups);
+        facts.hooks.extend(edits.hooks.iter().map(|hook| HookGrant {
+            path: hook.path.clone(),
+            args: hook.args.clone(),
+        }));
     }
 }

@@ -10,7 +10,7 @@ use std::io;
 use cap_std::fs::{Dir, Metadata, MetadataExt};
 use rustix::fs::{Mode, OFlags};
 
-use super::{Files, Refusal, Seen};
+use super::{Files, Refusal};
 use crate::sandbox::grants::{MAX_PATH_BYTES, components};
 
 const MAX_LINKS: usize = 40;
@@ -63,8 +63,10 @@ pub trait Watcher {
         true
     }
 
-    /// Learns of a link or folder that was passed.
-    fn passed(&self, _path: &[String], _seen: impl FnOnce() -> Seen) {}
+    /// Called before each name is looked up.
+    fn approach(&self, _path: &[String]) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Watcher for Files {
@@ -83,8 +85,11 @@ impl Watcher for Files {
         self.rules.may_see(path)
     }
 
-    fn passed(&self, path: &[String], seen: impl FnOnce() -> Seen) {
-        self.root.record(path, seen);
+    fn approach(&self, path: &[String]) -> io::Result<()> {
+        match self.root.mirror() {
+            Some(mirror) if !self.protected().covers(path, None) => mirror.copy_name(path),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -114,21 +119,19 @@ pub fn walk(
             folders.pop();
             continue;
         }
-        let step = step(
-            folders.last().unwrap_or(root),
-            &name,
-            pending.is_empty(),
-            follow,
-        );
-        path.push(name);
-        match step {
+        path.push(name.clone());
+        let folder = folders.last().unwrap_or(root);
+        let step = watcher
+            .approach(&path)
+            .and_then(|()| step(folder, &name, pending.is_empty(), follow));
+        match step.unwrap_or_else(|error| Step::End(Err(error))) {
             Step::Link(target) => {
                 watcher.visit(&path, None)?;
                 links += 1;
                 if links > MAX_LINKS {
                     return Err(Refusal::other("it has too many levels of symbolic links"));
                 }
-                watcher.passed(&path, || Seen::Link(target.clone()));
+
                 path.pop();
                 if target.starts_with('/') {
                     path.clear();
@@ -140,7 +143,7 @@ pub fn walk(
             }
             Step::Folder(folder, found) => {
                 watcher.visit(&path, Some(&found))?;
-                watcher.passed(&path, || Seen::Folder);
+
                 folders.push(folder);
             }
             Step::End(found) => {
@@ -184,18 +187,15 @@ fn check_depth(path: &[String]) -> Result<(), Refusal> {
     }
 }
 
-fn step(folder: &Dir, name: &str, is_last: bool, follow: bool) -> Step {
-    let attempt = || {
-        let found = folder.symlink_metadata(name)?;
-        Ok(if found.is_symlink() && (follow || !is_last) {
-            Step::Link(link_text(folder, name)?)
-        } else if is_last {
-            Step::End(Ok(found))
-        } else {
-            Step::Folder(open_folder(folder, name)?, found)
-        })
-    };
-    attempt().unwrap_or_else(|error: io::Error| Step::End(Err(error)))
+fn step(folder: &Dir, name: &str, is_last: bool, follow: bool) -> io::Result<Step> {
+    let found = folder.symlink_metadata(name)?;
+    Ok(if found.is_symlink() && (follow || !is_last) {
+        Step::Link(link_text(folder, name)?)
+    } else if is_last {
+        Step::End(Ok(found))
+    } else {
+        Step::Folder(open_folder(folder, name)?, found)
+    })
 }
 
 pub fn link_text(folder: &Dir, name: &str) -> io::Result<String> {

@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{MAX_PATH_BYTES, Pattern, any_covers, components, joined};
+use super::{MAX_PATH_BYTES, PathGrant, Pattern, any_covers, components, joined};
 use crate::model::text::quoted;
 use crate::model::{DeviceNode, Edits, Hook, Mount};
 use crate::sandbox::bindings::device_types as wit;
@@ -59,7 +59,7 @@ pub fn check_edits(edits: wit::Edits, files: &Files) -> Result<Edits> {
 }
 
 fn device_node(node: &wit::DeviceNode, files: &Files) -> Result<DeviceNode> {
-    let (path, kind) = source(&node.path, "`devices`", &files.rules().devices, files)?;
+    let (path, kind) = source(&node.path, PathGrant::Device, &files.rules().devices, files)?;
     ensure!(
         matches!(kind, FileKind::CharDevice | FileKind::BlockDevice),
         "it is not a device node"
@@ -87,8 +87,8 @@ fn device_node(node: &wit::DeviceNode, files: &Files) -> Result<DeviceNode> {
 
 fn mount(mount: &wit::Mount, files: &Files) -> Result<Mount> {
     let (grant, granted) = match mount.writable {
-        true => ("writable `mounts`", &files.rules().writable_mounts),
-        false => ("`mounts`", &files.rules().mounts),
+        true => (PathGrant::WritableMount, &files.rules().writable_mounts),
+        false => (PathGrant::Mount, &files.rules().mounts),
     };
     let (path, kind) = source(&mount.path, grant, granted, files)?;
     ensure!(
@@ -109,7 +109,7 @@ fn mount(mount: &wit::Mount, files: &Files) -> Result<Mount> {
 /// Resolves the node path of a device or mount, and judges where it leads.
 fn source(
     path: &str,
-    grant: &str,
+    grant: PathGrant,
     granted: &[Pattern],
     files: &Files,
 ) -> Result<(Vec<String>, FileKind)> {

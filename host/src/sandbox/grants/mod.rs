@@ -3,6 +3,8 @@
 mod edits;
 mod pattern;
 
+use std::fmt;
+
 use anyhow::{Context, Result, ensure};
 
 pub use edits::check_edits;
@@ -12,6 +14,28 @@ use crate::model::text::quoted;
 use crate::model::{Grants, HookGrant, MountGrant, is_dns_subdomain};
 
 const MAX_GRANTS: usize = 4096;
+
+/// The kinds of grant that name paths.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PathGrant {
+    Read,
+    Write,
+    Device,
+    Mount,
+    WritableMount,
+}
+
+impl fmt::Display for PathGrant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Read => "`read`",
+            Self::Write => "`write`",
+            Self::Device => "`devices`",
+            Self::Mount => "`mounts`",
+            Self::WritableMount => "writable `mounts`",
+        })
+    }
+}
 
 /// Grants, parsed for judging paths whose links are resolved.
 pub struct Rules {
@@ -104,7 +128,7 @@ fn any_covers(patterns: &[Pattern], path: &[String]) -> bool {
 }
 
 /// `example.com` must not cover `example.com.evil.org/x`.
-fn label_covers(prefix: &str, key: &str) -> bool {
+pub fn label_covers(prefix: &str, key: &str) -> bool {
     key.strip_prefix(prefix)
         .is_some_and(|rest| prefix.contains('/') || rest.is_empty() || rest.starts_with('/'))
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use crate::model::text::{clipped, one_line};
 use crate::sandbox::bindings::log::{Host, Level};
 use crate::sandbox::instance::State;
-use crate::sandbox::lock;
+use crate::sync::lock;
 
 const MAX_LINES_PER_CALL: u64 = 100;
 const MAX_LINE_BYTES: usize = 2048;

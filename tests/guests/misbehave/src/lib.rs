@@ -101,7 +101,7 @@ impl bindings::devices::Guest for Misbehave {
         let call = Call {
             boot_id: &context.boot_id,
             claim: Some(&claim),
-            is_repeat: repeat.is_some(),
+            repeat_reason: repeat.as_ref().map(|repeat| repeat.reason.as_str()),
             state: repeat.as_ref().and_then(|repeat| repeat.state.as_deref()),
         };
         let mut shared = Edits::default().filled(&call);
@@ -130,7 +130,7 @@ impl bindings::devices::Guest for Misbehave {
         let call = Call {
             boot_id: &context.boot_id,
             claim: Some(&claim),
-            is_repeat: false,
+            repeat_reason: None,
             state: state.as_deref(),
         };
         call.run(&Settings::parse(&context.settings)?.unprepare)

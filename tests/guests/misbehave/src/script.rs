@@ -46,6 +46,7 @@ pub enum Step {
 #[serde(rename_all = "camelCase")]
 pub enum Condition {
     Repeat,
+    Reboot,
     HasConfig,
     OtherClaims,
     Device(String),
@@ -57,7 +58,7 @@ pub enum Condition {
 pub struct Call<'a> {
     pub boot_id: &'a str,
     pub claim: Option<&'a Claim>,
-    pub is_repeat: bool,
+    pub repeat_reason: Option<&'a str>,
     pub state: Option<&'a str>,
 }
 
@@ -162,7 +163,8 @@ impl Call<'_> {
     fn holds(&self, condition: &Condition) -> bool {
         let mut devices = self.claim.iter().flat_map(|claim| &claim.devices);
         match condition {
-            Condition::Repeat => self.is_repeat,
+            Condition::Repeat => self.repeat_reason.is_some(),
+            Condition::Reboot => self.repeat_reason == Some("reboot"),
             Condition::HasConfig => devices.any(|device| !device.config.is_empty()),
             Condition::OtherClaims => !ledger::other_claims().is_empty(),
             Condition::Device(name) => devices.any(|device| device.device.name == *name),
