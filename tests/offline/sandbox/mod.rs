@@ -1,1 +1,8 @@
-//! Limits and grants.
+//! Misbehaving guests against made-up trees.
+
+mod cage;
+mod code;
+mod edits;
+mod files;
+mod host;
+mod limits;
