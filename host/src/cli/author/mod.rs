@@ -1,10 +1,158 @@
 //! Commands that try a guest without a cluster.
 
+mod check;
+mod inspect;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Subcommand)]
-pub enum Command {}
+use anyhow::{Result, ensure};
 
-pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+use super::output::{self, OutputArgs};
+use crate::check::{CheckOptions, Subject, counted};
+use crate::config::GuestArgs;
+use crate::model::Limits;
+use crate::model::text::one_line;
+use crate::modules::{Fetcher, ModuleRef};
+use crate::oci::RegistryArgs;
+use crate::sandbox::{Sandbox, SandboxOptions};
+
+/// Where a host on this node would keep its own files, which no guest may reach.
+const HOST_FOLDERS: [&str; 5] = [
+    "/var/lib/kubelet",
+    "/etc/cdi",
+    "/var/run/cdi",
+    "/var/run/secrets",
+    "/run/wasdra",
+];
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Test a driver or a policy against the real host, with no cluster
+    Check {
+        #[command(flatten)]
+        options: CheckOptions,
+        #[command(flatten)]
+        output: OutputArgs,
+        #[command(flatten)]
+        subject: SubjectArgs,
+    },
+    /// Show what a module is and asks for, and with settings its devices
+    Inspect {
+        #[command(flatten)]
+        options: inspect::InspectArgs,
+        #[command(flatten)]
+        subject: SubjectArgs,
+    },
+    /// Save the parts of this node that a driver reads, for --host-root elsewhere
+    Capture {
+        #[command(flatten)]
+        subject: SubjectArgs,
+        /// A new or empty folder
+        #[arg(value_name = "DIR", help_heading = None)]
+        folder: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct SubjectArgs {
+    /// builtin:NAME, a path, oci://REFERENCE, or - for standard input
+    module: ModuleRef,
+    #[command(flatten)]
+    guest: GuestArgs,
+    /// The folder that the guest sees as the node's /
+    #[arg(
+        long,
+        env = "WASDRA_HOST_ROOT",
+        value_name = "DIR",
+        default_value = "/"
+    )]
+    host_root: PathBuf,
+    /// Where compiled and pulled modules are kept [default: ~/.cache/wasdra]
+    #[arg(long, env = "WASDRA_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// A folder that `wasdra precompile` filled
+    #[arg(long, env = "WASDRA_PRECOMPILED_DIR", value_name = "DIR")]
+    precompiled_dir: Option<PathBuf>,
+    #[command(flatten)]
+    registry: RegistryArgs,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+impl SubjectArgs {
+    async fn fetch(self) -> Result<Subject> {
+        let Self {
+            module,
+            guest,
+            host_root,
+            cache_dir,
+            precompiled_dir,
+            registry,
+            limits,
+        } = self;
+        let cache_dir = cache_dir.or_else(user_cache);
+        let entry = guest.entry(module, &limits)?;
+        let fetcher = Fetcher {
+            limits,
+            cache_dir: cache_dir.clone(),
+            registry,
+        };
+        let options = SandboxOptions {
+            host_root,
+            cache_dir,
+            precompiled_dir,
+            compiler: std::env::current_exe().ok(),
+            protected: HOST_FOLDERS.map(PathBuf::from).into(),
+            limits,
+        };
+        Ok(Subject {
+            sandbox: Sandbox::new(options.clone())?,
+            options,
+            module: fetcher.fetch(&entry.module, entry.sha256.as_ref()).await?,
+            entry,
+        })
+    }
+}
+
+fn user_cache() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    Some(
+        named
+            .or_else(|| Some(std::env::home_dir()?.join(".cache")))?
+            .join("wasdra"),
+    )
+}
+
+pub async fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Check {
+            options,
+            output,
+            subject,
+        } => {
+            return check::run(&subject.fetch().await?, &options, output.output).await;
+        }
+        Command::Inspect { options, subject } => {
+            let settings = &subject.guest.settings;
+            let has_settings = settings.settings.is_some() || settings.settings_json.is_some();
+            inspect::run(&subject.fetch().await?, has_settings, options).await?;
+        }
+        Command::Capture { subject, folder } => {
+            let captured = crate::check::capture(&subject.fetch().await?, &folder).await?;
+            let folder = one_line(&folder.display().to_string());
+            ensure!(
+                captured.is_faithful,
+                "{folder} is written, but the driver finds other devices or labels there than on the node; \
+                 `wasdra check` shows whether its discovery is stable"
+            );
+            output::print(format!(
+                "captured {}; use them with --host-root {folder}",
+                counted(captured.devices, "device")
+            ))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }

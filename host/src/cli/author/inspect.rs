@@ -1,0 +1,255 @@
+//! `wasdra inspect`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::check::{Loaded, Subject};
+use crate::cli::output::{self, Format, OutputArgs};
+use crate::cluster::{check_inventory, render_slices};
+use crate::driver::Version;
+use crate::model::text::{lines, one_line};
+use crate::model::{Description, Device, Digest, Inventory, NodeName};
+use crate::sandbox::{CallEnv, World};
+use crate::sync::blocking;
+
+#[derive(clap::Args)]
+pub struct InspectArgs {
+    /// Print only the ResourceSlices that would be published, as YAML or with -o as JSON
+    #[arg(long)]
+    slices: bool,
+    /// The node that the guest is told it runs on
+    #[arg(long, env = "NODE_NAME", value_name = "NAME", default_value = crate::rehearsal::NODE_NAME)]
+    node_name: NodeName,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Inspection {
+    module: String,
+    world: World,
+    wit_version: String,
+    digest: Digest,
+    size: usize,
+    #[serde(flatten)]
+    description: Option<Description>,
+    /// Why there is no description: the guest needs settings, and was given none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(flatten)]
+    found: Option<Found>,
+}
+
+#[derive(Serialize)]
+struct Found {
+    devices: Vec<PooledDevice>,
+    labels: BTreeMap<String, String>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct PooledDevice {
+    pool: String,
+    #[serde(flatten)]
+    device: Arc<Device>,
+}
+
+/// Without settings or `--slices` the guest only describes itself, and so reads no file.
+pub async fn run(subject: &Subject, has_settings: bool, args: InspectArgs) -> Result<()> {
+    let compiled = subject.sandbox.load(&subject.module).await?;
+    let format = args.output.output;
+    if args.slices {
+        let (version, inventory) =
+            discover(subject, &subject.load().await?, &args.node_name).await?;
+        return print_slices(
+            render_slices(&version.name, &args.node_name, &inventory),
+            format,
+        );
+    }
+
+    let mut inspection = Inspection {
+        module: subject.module.origin.clone(),
+        world: compiled.world(),
+        wit_version: compiled.wit_version().into(),
+        digest: subject.module.digest.clone(),
+        size: subject.module.bytes.len(),
+        description: None,
+        error: None,
+        found: None,
+    };
+    match subject.load().await {
+        Err(error) if has_settings => return Err(error),
+        Err(error) => inspection.error = Some(format!("{error:#}")),
+        Ok(loaded) => {
+            if has_settings && compiled.world() == World::Driver {
+                inspection.found =
+                    Some(discover(subject, &loaded, &args.node_name).await?.1.into());
+            }
+            inspection.description = Some(loaded.description);
+        }
+    }
+    match format {
+        Format::Json => output::print_json(&inspection),
+        Format::Table => output::print(inspection.text()?),
+    }
+}
+
+async fn discover(
+    subject: &Subject,
+    loaded: &Loaded,
+    node_name: &NodeName,
+) -> Result<(Arc<Version>, Inventory)> {
+    ensure!(
+        loaded.compiled.world() == World::Driver,
+        "{} is a fault policy, and has no devices",
+        subject.module.origin
+    );
+    let version = subject.driver(loaded, node_name.clone(), "inspect").await?;
+    blocking(move || {
+        let inventory = version.guest().discover(CallEnv::read_only())?;
+        check_inventory(&inventory)?;
+        Ok((version, inventory))
+    })
+    .await
+}
+
+fn print_slices(slices: Vec<Value>, format: Format) -> Result<()> {
+    match format {
+        Format::Json => output::print_json(&slices),
+        Format::Table => slices
+            .iter()
+            .try_for_each(|slice| output::print(format!("---\n{}", yaml(slice)?))),
+    }
+}
+
+fn yaml(value: &impl Serialize) -> Result<String> {
+    Ok(lines(serde_saphyr::to_string(value)?.trim_end()))
+}
+
+impl From<Inventory> for Found {
+    fn from(inventory: Inventory) -> Self {
+        let devices = inventory.devices().map(|(id, device)| PooledDevice {
+            pool: id.pool,
+            device: device.clone(),
+        });
+        Self {
+            devices: devices.collect(),
+            labels: inventory.labels,
+            notes: inventory.notes,
+        }
+    }
+}
+
+impl Inspection {
+    fn text(&self) -> Result<String> {
+        let mut facts = vec![
+            ("Module", self.module.clone()),
+            (
+                "World",
+                format!("{} (wasdra:guest@{})", self.world, self.wit_version),
+            ),
+            ("SHA-256", self.digest.to_string()),
+            ("Size", format!("{} bytes", self.size)),
+        ];
+        let mut sections = Vec::new();
+        if let Some(description) = &self.description {
+            facts.push((
+                "Guest",
+                format!("{} {}", description.name, description.version),
+            ));
+            facts.extend(
+                description
+                    .driver_name
+                    .clone()
+                    .map(|name| ("Driver name", name)),
+            );
+            if self.world == World::Driver {
+                facts.push((
+                    "Unprepare",
+                    if description.needs_unprepare {
+                        "needed"
+                    } else {
+                        "not needed"
+                    }
+                    .into(),
+                ));
+            }
+            match description.grants.is_empty() {
+                true => facts.push(("Grants", "none".into())),
+                false => sections.push(format!(
+                    "Grants:\n  {}",
+                    yaml(&description.grants)?.replace('\n', "\n  ")
+                )),
+            }
+        }
+        if let Some(error) = &self.error {
+            sections.push(format!(
+                "{}\nGive --settings to see its version and grants.",
+                lines(error)
+            ));
+        }
+        if let Some(found) = &self.found {
+            sections.extend(found.sections()?);
+        }
+        let facts = facts
+            .iter()
+            .map(|(name, value)| format!("{:13}{}", format!("{name}:"), one_line(value)));
+        sections.insert(0, facts.collect::<Vec<_>>().join("\n"));
+        Ok(sections.join("\n\n"))
+    }
+}
+
+impl Found {
+    fn sections(&self) -> Result<Vec<String>> {
+        let devices = self.devices.iter().map(|PooledDevice { pool, device }| {
+            let health = format!("{:?}", device.health).to_lowercase();
+            [
+                pool.clone(),
+                device.name.clone(),
+                health,
+                attributes(device),
+            ]
+        });
+        let mut sections = vec![match self.devices.is_empty() {
+            true => "No devices.".into(),
+            false => output::table(["POOL", "DEVICE", "HEALTH", "ATTRIBUTES"], devices)?,
+        }];
+        if !self.labels.is_empty() {
+            sections.push(output::table(
+                ["LABEL", "VALUE"],
+                self.labels.clone().into_iter().map(Into::into),
+            )?);
+        }
+        if !self.notes.is_empty() {
+            sections.push(output::table(
+                ["NOTE"],
+                self.notes.iter().map(|note| [note.clone()]),
+            )?);
+        }
+        Ok(sections)
+    }
+}
+
+/// Attributes and capacities as `name=value`, without the objects that give their types.
+fn attributes(device: &Device) -> String {
+    let fields = ["attributes", "capacity"]
+        .into_iter()
+        .filter_map(|field| device.published.get(field)?.as_object());
+    let pairs = fields.flatten().filter_map(|(name, typed)| {
+        let value = typed
+            .get("value")
+            .or_else(|| typed.as_object()?.values().next())?;
+        Some(format!(
+            "{name}={}",
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        ))
+    });
+    pairs.collect::<Vec<_>>().join(" ")
+}
