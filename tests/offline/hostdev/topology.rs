@@ -3,7 +3,7 @@ use wasdra::kubelet::pod_resources::{Container, Pod, Resources};
 
 use super::hardware::{pci, vfio_nodes};
 use super::{HOSTDEV, empty_machine, fuse, plug};
-use crate::support::host::wait_for;
+use crate::support::host::{wait_for, wait_until};
 
 #[test]
 fn status_counts_the_cpus_and_devices_of_each_zone() {
@@ -61,4 +61,28 @@ fn status_counts_the_cpus_and_devices_of_each_zone() {
     ];
     assert_eq!(rows, expected);
     assert!(host.cli(&["status", "--topology"]).contains("node-1"));
+}
+
+#[test]
+fn the_node_resource_topology_is_written_only_when_it_differs() {
+    const OBJECTS: &str = "noderesourcetopologies";
+    let node = empty_machine();
+    node.write("root/sys/devices/system/cpu/online", "0-3\n");
+    node.write("klet/config.yaml", "topologyManagerScope: pod\n");
+    let flags = "--module builtin:sim --publish-topology --topology-interval 50ms";
+    let mut host = node.run(&flags.split(' ').collect::<Vec<_>>());
+    let first = wait_for("the object", || node.api.list(OBJECTS).pop());
+    assert_eq!(first["zones"][0]["resources"][0]["capacity"], "4");
+    assert_eq!(first["attributes"][1]["value"], "pod");
+
+    let reads = node.api.count("GET", OBJECTS);
+    host.restart();
+    wait_until("the new host to look", || {
+        node.api.count("GET", OBJECTS) > reads
+    });
+    node.write("root/sys/devices/system/cpu/online", "0-5\n");
+    wait_until("the new CPUs", || {
+        node.api.list(OBJECTS)[0]["zones"][0]["resources"][0]["capacity"] == "6"
+    });
+    assert_eq!(node.api.writes(OBJECTS), 2);
 }
