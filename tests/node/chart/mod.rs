@@ -82,6 +82,8 @@ fn remove_user(node: &Node, name: &str) {
 fn prepare_failures(node: &Node, pod: &str) -> Vec<String> {
     let mut events = node.events(pod);
     events.retain(|event| event.starts_with("FailedPrepareDynamicResources"));
+    // The kubelet may ask for a claim before the API server lets it. No driver is called then.
+    events.retain(|event| !event.contains("no relationship found between node"));
     events
 }
 
