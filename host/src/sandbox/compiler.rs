@@ -45,8 +45,9 @@ impl Artifact {
 /// Compiles a component, or a core module that was built against the WIT, in this process.
 pub fn compile(wasm: &[u8]) -> Result<Vec<u8>> {
     check_magic(wasm)?;
+    let engine = engine()?;
     let component = if wasm.starts_with(CORE_MODULE_HEADER) {
-        Cow::Owned(wrap(wasm).map_err(|error| {
+        Cow::Owned(wrap(&engine, wasm).map_err(|error| {
             anyhow!(
                 "it is damaged, or is not a wasdra guest ({}); build it with wasdra-sdk for \
                  wasm32-unknown-unknown or wasm32-wasip2",
@@ -56,7 +57,7 @@ pub fn compile(wasm: &[u8]) -> Result<Vec<u8>> {
     } else {
         Cow::Borrowed(wasm)
     };
-    engine()?
+    engine
         .precompile_component(&component)
         .map_err(|error| anyhow!("it is not valid WebAssembly ({})", brief(&error)))
 }
@@ -116,7 +117,9 @@ fn check_magic(wasm: &[u8]) -> Result<()> {
     Ok(())
 }
 
-fn wrap(core_module: &[u8]) -> Result<Vec<u8>> {
+fn wrap(engine: &Engine, core_module: &[u8]) -> Result<Vec<u8>> {
+    // The encoder panics on a module that is cut short.
+    wasmtime::Module::validate(engine, core_module)?;
     wit_component::ComponentEncoder::default()
         .module(core_module)?
         .encode()
