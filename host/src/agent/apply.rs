@@ -211,7 +211,10 @@ impl Agent {
                 served
             }
             other_api => {
+                // Should the new one fail even after these checks, the last good one is revived.
                 if let Ok(served) = other_api {
+                    self.backend.check_serves(version.api)?;
+                    self.options.endpoint().check(&name, version.api)?;
                     self.check_overlap(
                         &*Catalog::discover(version.clone(), None, self.env.call_time).await?,
                     )?;

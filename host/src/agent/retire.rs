@@ -111,8 +111,13 @@ impl Agent {
             .iter()
             .filter(|served| served.driver().is_retiring())
         {
-            if served.driver().is_idle().await {
+            let driver = served.driver();
+            if driver.is_idle().await {
                 self.remove(served).await;
+                if driver.leads() && driver.claims().is_empty() {
+                    let forgotten = driver.set_last_good(None).await;
+                    self.problems.track("StateNotWritten", "", forgotten);
+                }
             } else {
                 waiting = true;
             }
@@ -126,10 +131,6 @@ impl Agent {
             tracing::warn!(driver = %driver.name(), "cannot withdraw the slices or labels: {error:#}");
         }
         served.stop().await;
-        if driver.leads() && driver.claims().is_empty() {
-            self.problems
-                .track("StateNotWritten", "", driver.set_last_good(None).await);
-        }
         lock(&self.served).remove(driver.name());
         self.problems.of(driver.name()).clear_all();
         tracing::info!(driver = %driver.name(), "removed");

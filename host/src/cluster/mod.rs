@@ -55,9 +55,9 @@ impl Cluster {
             Some(files) => read_kubeconfig(std::env::split_paths(&files))
                 .await
                 .with_context(|| format!("cannot use the kubeconfig {}", files.display()))?,
-            None => kube::Config::incluster().context(
-                "no cluster to talk to: give --kubeconfig, set KUBECONFIG, or run in a pod",
-            )?,
+            None => kube::Config::incluster().map_err(|error| {
+                anyhow::anyhow!("no cluster to talk to: give --kubeconfig, set KUBECONFIG, or run in a pod ({error})")
+            })?,
         };
         if config.proxy_url.take().is_some() {
             tracing::warn!("proxies are not supported: connecting straight to the API server");

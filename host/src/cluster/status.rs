@@ -11,7 +11,7 @@ use super::backoff::Backoff;
 use super::claims::{claim_path, results};
 use super::{Cluster, items, text, timestamp};
 use crate::model::text::{one_line, quoted};
-use crate::model::{ClaimRef, DeviceStatus, DriverName, JsonObject};
+use crate::model::{ClaimRef, DeviceStatus, DriverName, JsonObject, StatusDropped};
 
 const MAX_CONFLICTS: u32 = 8;
 const MAX_CONDITIONS: usize = 8;
@@ -116,10 +116,9 @@ impl Cluster {
             }
             claim["status"]["devices"] = entries.into();
             match with_retries(|| self.resource_request(Method::PUT, &path, Some(&claim))).await {
-                Ok(stored) if items(&stored["status"]["devices"]).is_empty() => bail!(
-                    "the API server drops a claim's status.devices: \
-                     turn on the feature gate DRAResourceClaimDeviceStatus"
-                ),
+                Ok(stored) if items(&stored["status"]["devices"]).is_empty() => {
+                    bail!(StatusDropped)
+                }
                 Ok(_) => return Ok(()),
                 Err(error) if error.code() == Some(409) && backoff.failures() < MAX_CONFLICTS => {
                     tokio::time::sleep(backoff.next_wait()).await;

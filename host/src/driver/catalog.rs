@@ -74,4 +74,4 @@ impl Catalog {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the device {0} is not on this node now")]
-pub struct UnknownDevice(DeviceId);
+pub struct UnknownDevice(pub DeviceId);

@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::attempt::Attempt;
 use super::{Catalog, Driver, Rescan, Version};
-use crate::model::Inventory;
+use crate::model::{Digest, Inventory};
 use crate::sync::lock;
+
+const OLDER_RESCAN: Duration = Duration::from_secs(5);
 
 impl Driver {
     /// Makes `version` current, once it has discovered and `accept` agrees with what it found.
@@ -53,8 +56,9 @@ impl Driver {
         let Some(catalog) = self.problems.track("DiscoverFailed", "", found) else {
             return false;
         };
-        let unchanged =
-            catalog.inventory == self.catalog().inventory && lock(&self.older).is_empty();
+        let unchanged = catalog.inventory == self.catalog().inventory
+            && lock(&self.older).is_empty()
+            && self.older_versions_in_use().is_empty();
         if !unchanged {
             *lock(&self.catalog) = catalog;
             self.after_discovery().await;
@@ -68,49 +72,67 @@ impl Driver {
             let catalog = self.catalog();
             tokio::select! {
                 () = rescan.due(&catalog, failed) => failed = !self.refresh().await,
+                () = self.older_rescan_due() => failed = !self.refresh().await,
                 () = self.swapped.notified() => {}
             }
         }
     }
 
+    /// Only the current version's paths are watched, and they may not cover an older one's devices.
+    async fn older_rescan_due(&self) {
+        loop {
+            tokio::time::sleep(OLDER_RESCAN).await;
+            if !self.older_versions_in_use().is_empty() {
+                return;
+            }
+        }
+    }
+
+    /// The slices do not wait for an older version, which may have been swapped out for hanging.
     async fn after_discovery(self: &Arc<Self>) {
-        self.discover_older().await;
         self.repair(None).await;
         self.offer();
+        self.discover_older().await;
+        if !lock(&self.older).is_empty() {
+            self.repair(None).await;
+        }
+    }
+
+    /// The versions, other than the current one, whose claims hold a device that can change.
+    fn older_versions_in_use(&self) -> HashSet<Digest> {
+        let (current, records) = (self.version(), self.ledger.all());
+        let older = records.iter().filter(|record| record.version != current.id);
+        older
+            .filter(|record| {
+                record
+                    .bound
+                    .devices
+                    .iter()
+                    .any(|d| !d.fingerprint.is_empty())
+            })
+            .map(|record| record.version.clone())
+            .collect()
     }
 
     pub(super) async fn discover_older(&self) {
-        let current = self.version();
-        let records = self.ledger.all();
-        let needed = records.iter().filter(|record| {
-            record
-                .bound
-                .devices
-                .iter()
-                .any(|d| !d.fingerprint.is_empty())
-        });
-        let needed: HashSet<_> = needed
-            .map(|record| &record.version)
-            .filter(|id| **id != current.id)
-            .collect();
         let mut older = HashMap::new();
-        for id in needed {
+        for id in self.older_versions_in_use() {
             let discover = async {
-                Catalog::discover(
-                    self.version_by_id(id).await?,
-                    Some(self.ledger.clone()),
-                    self.env.call_time,
-                )
-                .await
+                let version = self.version_by_id(&id).await?;
+                Catalog::discover(version, Some(self.ledger.clone()), self.env.call_time).await
             };
             let found = self
                 .problems
                 .track("DiscoverFailed", id.short(), discover.await);
-            older.extend(
-                found
-                    .or_else(|| lock(&self.older).get(id).cloned())
-                    .map(|catalog| (id.clone(), catalog)),
-            );
+            let last_found = || {
+                lock(&self.older)
+                    .get(&id)
+                    .filter(|last| last.version.id == id)
+                    .cloned()
+            };
+            // If the version cannot tell at all, the current one's word is safer than none.
+            let catalog = found.or_else(last_found).unwrap_or_else(|| self.catalog());
+            older.insert(id, catalog);
         }
         *lock(&self.older) = older;
     }

@@ -47,10 +47,7 @@ impl Driver {
                 );
             }
         }
-        self.release_now(claim.clone(), force).await
-    }
-
-    async fn release_now(self: &Arc<Self>, claim: ClaimRef, force: bool) -> Result<()> {
+        let claim = claim.clone();
         self.arrivals.give_up(&claim.uid);
         self.offload(move |driver, attempt| {
             let _span = tracing::info_span!("release", driver = %driver.name, %claim).entered();
@@ -64,6 +61,26 @@ impl Driver {
                     format!("cannot unprepare claim {claim} (`wasdra release --force` forgets it all the same)")
                 }),
             }
+        })
+        .await
+    }
+
+    /// The claim may have been allocated and prepared anew since it was judged abandoned.
+    async fn release_unless_changed(self: &Arc<Self>, judged: Arc<Record>) -> Result<()> {
+        self.offload(move |driver, attempt| {
+            let claim = &judged.bound.claim.id;
+            let _span = tracing::info_span!("release", driver = %driver.name, %claim).entered();
+            let _claim = driver.lock_claim(attempt, &claim.uid)?;
+            if driver
+                .ledger
+                .get(&claim.uid)
+                .is_some_and(|record| record == judged)
+            {
+                driver
+                    .undo(attempt, &judged)
+                    .with_context(|| format!("cannot release claim {claim}"))?;
+            }
+            Ok(())
         })
         .await
     }
@@ -104,11 +121,9 @@ impl Driver {
             abandoned.insert(claim.uid.clone(), since);
             if since.elapsed() >= self.env.release_after {
                 tracing::warn!(driver = %self.name, %claim, "releasing a claim that the kubelet never unprepared");
-                self.problems.track(
-                    "ReleaseFailed",
-                    claim.uid.as_str(),
-                    self.release_now(claim.clone(), false).await,
-                );
+                let released = self.release_unless_changed(record.clone()).await;
+                self.problems
+                    .track("ReleaseFailed", claim.uid.as_str(), released);
             }
         }
         Ok(abandoned)

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use tracing::Instrument;
 
 use super::attempt::Attempt;
+use super::catalog::UnknownDevice;
 use super::{Catalog, Driver};
 use crate::ledger::{Phase, Record};
 use crate::model::{BoundClaim, ClaimUid, RepeatReason};
@@ -134,18 +135,15 @@ impl Driver {
         if !self.is_of_this_boot(record) {
             return Some(RepeatReason::Reboot);
         }
-        let catalog = self.catalog_for(record);
-        let changed = record
-            .bound
-            .claim
-            .devices()
-            .zip(&record.bound.devices)
-            .any(|(id, was)| {
-                !was.fingerprint.is_empty()
-                    && !catalog
-                        .device(id)
-                        .is_ok_and(|now| now.fingerprint == was.fingerprint)
-            });
+        let changed = self.catalog_for(record).is_some_and(|catalog| {
+            let mut held = record.bound.claim.devices().zip(&record.bound.devices);
+            held.any(|(id, was)| {
+                let is_same = catalog
+                    .device(id)
+                    .is_ok_and(|now| now.fingerprint == was.fingerprint);
+                !was.fingerprint.is_empty() && !is_same
+            })
+        });
         record
             .unfinished_repeat
             .or(changed.then_some(RepeatReason::DeviceChanged))
@@ -158,30 +156,21 @@ impl Driver {
     /// The claim with its devices as they are now. One without a fingerprint cannot have changed.
     fn rebind(&self, record: &Record) -> Result<BoundClaim> {
         let catalog = self.catalog_for(record);
-        let devices = record
-            .bound
-            .claim
-            .devices()
-            .zip(&record.bound.devices)
-            .map(|(id, was)| match catalog.device(id) {
-                now if !was.fingerprint.is_empty() => now,
-                Ok(now) if catalog.version.id == record.version => Ok(now),
-                _ => Ok(was.clone()),
-            });
+        let held = record.bound.claim.devices().zip(&record.bound.devices);
+        let devices = held.map(|(id, was)| {
+            let now = catalog.as_ref().and_then(|catalog| catalog.device(id).ok());
+            let unchanging = was.fingerprint.is_empty().then(|| was.clone());
+            now.or(unchanging).ok_or_else(|| UnknownDevice(id.clone()))
+        });
         Ok(BoundClaim {
             claim: record.bound.claim.clone(),
             devices: devices.collect::<Result<_, _>>()?,
         })
     }
 
-    fn catalog_for(&self, record: &Record) -> Arc<Catalog> {
-        let current = self.catalog();
-        if current.version.id == record.version {
-            return current;
-        }
-        lock(&self.older)
-            .get(&record.version)
-            .cloned()
-            .unwrap_or(current)
+    /// What the claim's own version finds. `None` for an older one that has not been asked yet.
+    fn catalog_for(&self, record: &Record) -> Option<Arc<Catalog>> {
+        let current = Some(self.catalog()).filter(|current| current.version.id == record.version);
+        current.or_else(|| lock(&self.older).get(&record.version).cloned())
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Context;
 
 use super::Driver;
 use crate::ledger::{Phase, Record};
-use crate::model::DeviceStatus;
+use crate::model::{DeviceStatus, StatusDropped};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
@@ -31,6 +31,16 @@ impl Driver {
                     .claims
                     .write_status(&driver.name, &claim, &statuses(&record))
                     .await;
+                if written
+                    .as_ref()
+                    .is_err_and(anyhow::Error::is::<StatusDropped>)
+                {
+                    return driver.problems.report(
+                        "FieldsDropped",
+                        "status.devices",
+                        StatusDropped,
+                    );
+                }
                 let written = written
                     .with_context(|| format!("cannot write the device status of claim {claim}"));
                 if driver

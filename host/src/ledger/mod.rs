@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use rustix::io::Errno;
 
 pub use kept::{Kept, KeptVersion, LastGood};
 pub use locks::{Held, Locks};
@@ -239,6 +240,9 @@ impl Ledger {
             match self.read(&uid) {
                 Ok(Some(record)) => lock(&self.index).insert(Arc::new(record), stamp),
                 Ok(None) => lock(&self.index).remove(&uid),
+                Err(error) if is_shortage(&error) => {
+                    return Err(error.context(format!("cannot read the record of claim {uid}")));
+                }
                 Err(error) => {
                     self.set_aside(&uid, &error);
                     unreadable.push(uid);
@@ -275,6 +279,12 @@ impl Ledger {
         let file = fs::symlink_metadata(self.claims.path().join(file_name(uid))).ok()?;
         Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
     }
+}
+
+/// A lack of memory or descriptors passes, and says nothing about the file.
+fn is_shortage(error: &anyhow::Error) -> bool {
+    let errno = error.downcast_ref().and_then(Errno::from_io_error);
+    matches!(errno, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
 }
 
 fn file_name(uid: &ClaimUid) -> String {

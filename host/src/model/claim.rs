@@ -158,6 +158,13 @@ pub struct DeviceStatus {
     pub fields: JsonObject,
 }
 
+/// A write of device status that no retry can help.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the API server drops a claim's status.devices: turn on the feature gate DRAResourceClaimDeviceStatus"
+)]
+pub struct StatusDropped;
+
 /// Why a claim could not be had.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum FetchError {

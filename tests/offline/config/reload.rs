@@ -107,6 +107,28 @@ fn a_bad_config_or_entry_never_replaces_a_good_one_even_across_a_restart() {
 }
 
 #[test]
+fn a_change_of_api_that_fails_leaves_the_driver_on_the_old_one() {
+    let node = Node::start();
+    let with_api = |api| {
+        write(
+            &node,
+            &[json!({"module": "builtin:sim", "name": "a.io", "api": api})],
+        )
+    };
+    node.write("cdi", "not a folder");
+    let host = node.run(&["--config", &with_api("device-plugin")]);
+    let api = || host.json(&["status"])["drivers"][0]["api"].clone();
+    with_api("dra");
+    wait_status(&host, "keeps its last good version", true);
+    assert_eq!(api(), "device-plugin");
+
+    fs::remove_file(node.cdi_dir()).unwrap();
+    with_api("dra");
+    wait_devices(&node, "a.io", 8);
+    assert_eq!(api(), "dra");
+}
+
+#[test]
 fn a_swap_lasts_until_its_own_entry_changes() {
     let node = Node::start();
     let config = write(&node, &[sim("a.io", json!({"count": 1}))]);

@@ -58,6 +58,20 @@ fn either_host_unprepares_what_the_other_prepared_and_a_device_is_booked_once() 
 }
 
 #[test]
+fn a_claim_of_the_old_host_is_judged_by_the_old_versions_devices() {
+    let mut settings = brisk_settings("old");
+    settings["fingerprint"] = "same".into();
+    let shop = Workshop::with(&settings);
+    let [(_old_host, old), (_new_host, new)] = two_hosts(&shop);
+    // The new version has no such device.
+    let claim = shop.claim("a", "dev-2");
+    let answer = block_on(old.prepare_one(&claim)).unwrap();
+    let file = shop.cdi(&claim).unwrap();
+    assert_eq!(block_on(new.prepare_one(&claim)).unwrap(), answer);
+    assert_eq!(shop.cdi(&claim), Some(file));
+}
+
+#[test]
 fn the_newest_host_publishes_and_the_slices_never_disappear() {
     let shop = Workshop::with(&brisk_settings("old"));
     let [(_old_host, old), (mut new_host, _)] = two_hosts(&shop);
