@@ -77,9 +77,9 @@ impl Agent {
                         subject: entry.module.to_string(),
                         error,
                     });
-                    if !name
+                    if name
                         .as_ref()
-                        .is_some_and(|name| self.driver(Some(name)).is_ok())
+                        .is_none_or(|name| self.driver(Some(name)).is_err())
                     {
                         unserved.push(format!("{} did not load", entry.module));
                     }

@@ -11,15 +11,6 @@ fn start_pod(node: &Node, driver: &str, name: &str) -> String {
     uid
 }
 
-fn failed_prepares(node: &Node, pod: &str) -> String {
-    let events = format!("{:?}", node.events(pod));
-    if events.contains("FailedPrepareDynamicResources") {
-        events
-    } else {
-        String::new()
-    }
-}
-
 #[test]
 fn pods_keep_starting_through_a_rolling_update_of_a_driver_with_the_longest_name() {
     let node = Node::shared();
@@ -63,7 +54,7 @@ fn pods_keep_starting_through_a_rolling_update_of_a_driver_with_the_longest_name
 
     for pod in &pods {
         node.wait_running(pod);
-        assert_eq!(failed_prepares(&node, pod), "");
+        assert_eq!(node.prepare_failures(pod), [""; 0]);
     }
     assert_eq!(
         node.slices(&driver)[0]["metadata"]["uid"],
@@ -120,7 +111,9 @@ fn a_full_disk_fails_the_prepare_before_the_guest_changes_anything() {
 
     let uid = start_pod(&node, &driver, "p");
     wait_until("the error", || {
-        failed_prepares(&node, "p").contains("No space left")
+        node.prepare_failures("p")
+            .concat()
+            .contains("No space left")
     });
     assert!(!root.join("data").join(&uid).exists());
     shell(format!("rm {state}/filler"));

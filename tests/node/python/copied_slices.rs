@@ -18,7 +18,7 @@ fn a_copy_of_kubectls_output_publishes_the_same_devices() {
     let devices: Vec<Value> = node.wait_devices(&original, 2);
 
     let saved = node.kubectl(["get", "resourceslices", "-o", "yaml"]);
-    let saved = node.write("copied.yaml", &format!("{saved}copyDriver: {original}\n"));
+    let saved = node.write("copied.yaml", format!("{saved}copyDriver: {original}\n"));
     let _second = node.host(sim).args([&copy, "--settings", &saved]).start();
     assert_eq!(node.wait_devices(&copy, 2), devices);
 

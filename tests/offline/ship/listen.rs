@@ -149,3 +149,23 @@ fn a_malformed_address_ends_the_start() {
     let error = Node::start().run_fails(&["--module", "builtin:sim", "--listen", "8080"]);
     assert!(error.contains("--listen takes"), "{error}");
 }
+
+#[test]
+fn a_guests_trap_is_counted() {
+    let node = Node::start();
+    let guest = wasdra_harness::test_guest("misbehave")
+        .display()
+        .to_string();
+    let flags = [
+        "--driver-name",
+        "a.io",
+        "--settings-json",
+        r#"{"prepare": ["trap"]}"#,
+        "--listen",
+        "127.0.0.1:0",
+    ];
+    let host = node.run(&[&["--module", guest.as_str()], &flags[..]].concat());
+    node.prepare("a.io", &node.claim("c", "a.io", &["dev-0"]))
+        .unwrap_err();
+    assert_eq!(Port::of(&host).sum("wasdra_guest_traps_total", &[]), 1.0);
+}

@@ -166,7 +166,7 @@ impl Inspection {
                 description
                     .driver_name
                     .clone()
-                    .map(|name| ("Driver name", name)),
+                    .map(|name| ("Suggested name", name)),
             );
             if self.world == World::Driver {
                 facts.push((

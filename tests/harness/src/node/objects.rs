@@ -272,4 +272,14 @@ impl Node {
             .map(|event| format!("{}: {}", text(event, "reason"), text(event, "message")))
             .collect()
     }
+
+    /// The pod's events that tell of a driver's failed prepare.
+    #[track_caller]
+    pub fn prepare_failures(&self, pod: &str) -> Vec<String> {
+        let mut events = self.events(pod);
+        events.retain(|event| event.starts_with("FailedPrepareDynamicResources"));
+        // The kubelet may ask for a claim before the API server lets it. No driver is called then.
+        events.retain(|event| !event.contains("no relationship found between node"));
+        events
+    }
 }
