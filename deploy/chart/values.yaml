@@ -34,6 +34,8 @@ labels:
 
 # Publishes a NodeResourceTopology for each node. Its CRD must be installed.
 topology: false
+# With topology: the kubelet's config file on the node, such as /var/lib/kubelet/config.yaml.
+kubeletConfig: ""
 # Reports problems as Kubernetes Events.
 events: true
 
@@ -85,7 +87,7 @@ resources:
     cpu: 10m
     memory: 32Mi
 
-# Such as DAC_OVERRIDE, for a guest that removes files which containers made.
+# A driver with a `write` grant and a writable mount gets DAC_OVERRIDE and FOWNER without this.
 extraCapabilities: []
 extraArgs: []
 extraEnv: []

@@ -8,6 +8,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
   devicePlugin  whether a driver uses the device plugin API
   labels        "nfd" or "node" if a guest may return labels, else ""
   hostPaths     node path -> whether a guest may write there
+  capabilities  those that the DaemonSet's container keeps
   surge         whether two pods may serve one node at once
 */}}
 {{- define "wasdra.needs" -}}
@@ -15,12 +16,27 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 {{- $read := ternary (list "/sys") list .Values.topology -}}
 {{- $write := list -}}
 {{- $names := list -}}
+{{- $capabilities := .Values.extraCapabilities | default list -}}
 {{- range $index, $entry := .Values.drivers -}}
   {{- $driver := deepCopy $entry -}}
   {{- if and (not $driver.name) (not (hasPrefix "builtin:" $driver.module)) -}}
     {{- fail (printf "drivers[%d].name is missing: name the driver of %s, as in gpu.example.com" $index $driver.module) -}}
   {{- end -}}
-  {{- $name := $driver.name | default (printf "%s.wasdra.local" (trimPrefix "builtin:" $driver.module)) -}}
+  {{- $settings := ternary $driver.settings dict (kindIs "map" $driver.settings) -}}
+  {{- $name := $driver.name -}}
+  {{- if eq $driver.module "builtin:hostdev" -}}
+    {{- include "wasdra.requireQuotedIds" (list $settings (printf "drivers[%d].settings" $index)) -}}
+    {{- if and (not $name) $settings.domain -}}
+      {{- $name = toString $settings.domain -}}
+      {{- /* The schema's rule for `name`, which goes into host paths and admission policies. */ -}}
+      {{- if or (gt (len $name) 63) (not (regexMatch "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$" $name)) -}}
+        {{- fail (printf "drivers[%d].settings.domain: %q is not a driver name; use a lower-case DNS name of at most 63 characters" $index $name) -}}
+      {{- end -}}
+    {{- end -}}
+  {{- else if and (eq $driver.module "builtin:sim") (not $name) (or $settings.items $settings.spec) -}}
+    {{- fail (printf "drivers[%d].name is missing: set it to the driver of the copied ResourceSlices" $index) -}}
+  {{- end -}}
+  {{- $name = $name | default (printf "%s.wasdra.local" (trimPrefix "builtin:" $driver.module)) -}}
   {{- if has $name $names -}}
     {{- fail (printf "drivers[%d].name: two drivers are named %s; give each its own name" $index $name) -}}
   {{- end -}}
@@ -42,8 +58,13 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 
   {{- range list $driver.grants (include "wasdra.bundledGrants" $driver | fromYaml) | compact -}}
     {{- $read = concat $read (.read | default list) (.devices | default list) -}}
+    {{- $writes := .write -}}
     {{- range .mounts -}}
       {{- $read = append $read .path -}}
+      {{- /* The guest must be able to remove what a container made there as another user. */ -}}
+      {{- if and $writes .writable -}}
+        {{- $capabilities = concat $capabilities (list "DAC_OVERRIDE" "FOWNER") -}}
+      {{- end -}}
     {{- end -}}
     {{- $write = concat $write (.write | default list) -}}
     {{- if .labels -}}
@@ -56,6 +77,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
     {{- fail (printf "publisher.drivers: %s is not the name of a DRA driver in `drivers`" .) -}}
   {{- end -}}
 {{- end -}}
+{{- $_ := set $needs "capabilities" ($capabilities | uniq | sortAlpha) -}}
 {{- $_ := set $needs "hostPaths" (include "wasdra.hostPaths" (dict "read" $read "write" $write) | fromJson) -}}
 
 {{- $surge := .Values.rollingUpdate.surge -}}
@@ -73,13 +95,49 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 read:
   - /dev
   - /sys
-  {{- range $path := regexFindAll "\"path\":\"/[^\"]*\"" (toJson .settings) -1 }}
-  - {{ trimPrefix "\"path\":" $path }}
-  {{- end }}
+  {{- include "wasdra.hostdevPaths" .settings }}
 {{- else if eq .module "builtin:features" }}
 read: [/sys, /proc/cpuinfo, /proc/sys/kernel/osrelease, /etc/os-release]
 labels: [feature.node.kubernetes.io/]
 {{- end }}
+{{- end }}
+
+{{/* Each `path` at any depth of hostdev's settings, as the lines of a YAML list. */}}
+{{- define "wasdra.hostdevPaths" -}}
+{{- $entry := ternary . dict (kindIs "map" .) -}}
+{{- if hasPrefix "/" (toString $entry.path) -}}
+  {{- $path := clean .path -}}
+  {{- /* The runtime would make a folder in place of an absent file. A glob is cut short later. */ -}}
+  {{- if and .optional (ne (dir $path) "/") (not (regexMatch "[*?\\[]" $path)) -}}
+    {{- $path = dir $path -}}
+  {{- end -}}
+  {{- printf "\n  - %s" (toJson $path) -}}
+{{- else if or (kindIs "map" .) (kindIs "slice" .) -}}
+  {{- range . -}}
+    {{- if . -}}
+      {{- include "wasdra.hostdevPaths" . -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/* Helm reads an unquoted 0403 as 259, which is another ID. Takes a value and its field. */}}
+{{- define "wasdra.requireQuotedIds" -}}
+{{- $value := index . 0 -}}
+{{- $field := index . 1 -}}
+{{- if kindIs "map" $value -}}
+  {{- range $key, $inner := $value -}}
+    {{- $isNumber := has (kindOf $inner) (list "float64" "int64" "int") -}}
+    {{- if and $isNumber (has $key (list "vendor" "product" "device" "class" "serial" "mode")) -}}
+      {{- fail (printf "%s.%s: Helm read this as the number %v; put it in quotes" $field $key $inner) -}}
+    {{- end -}}
+    {{- include "wasdra.requireQuotedIds" (list $inner (printf "%s.%s" $field $key)) -}}
+  {{- end -}}
+{{- else if kindIs "slice" $value -}}
+  {{- range $index, $inner := $value -}}
+    {{- include "wasdra.requireQuotedIds" (list $inner (printf "%s[%d]" $field $index)) -}}
+  {{- end -}}
+{{- end -}}
 {{- end }}
 
 {{/* Turns granted paths into the fewest mounts: node path -> writable. */}}
@@ -127,6 +185,9 @@ labels: [feature.node.kubernetes.io/]
 
 {{- $podResources := printf "%s/pod-resources" $kubelet -}}
 {{- $mounts := list (dict "path" $podResources "at" $podResources "type" "Directory") -}}
+{{- if and .Values.topology .Values.kubeletConfig -}}
+  {{- $mounts = append $mounts (dict "path" .Values.kubeletConfig "at" "/etc/wasdra/kubelet.yaml" "type" "File") -}}
+{{- end -}}
 {{- /* Sorted, so that reordering the drivers restarts no pod. */ -}}
 {{- range $own | uniq | sortAlpha -}}
   {{- $mounts = append $mounts (dict "path" . "at" . "type" "DirectoryOrCreate" "writable" true) -}}

@@ -38,8 +38,9 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
-    {{- if and (eq (last .) 0) $root.Values.extraCapabilities }}
-    add: {{ toJson $root.Values.extraCapabilities }}
+    {{- $capabilities := (include "wasdra.needs" $root | fromJson).capabilities }}
+    {{- if and (eq (last .) 0) $capabilities }}
+    add: {{ toJson $capabilities }}
     {{- end }}
   seccompProfile:
     type: RuntimeDefault

@@ -48,6 +48,9 @@ spec:
             {{- end }}
             {{- if .Values.topology }}
             - --publish-topology
+            {{- if .Values.kubeletConfig }}
+            - --kubelet-config=/etc/wasdra/kubelet.yaml
+            {{- end }}
             {{- end }}
             {{- if not .Values.events }}
             - --no-events

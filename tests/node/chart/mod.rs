@@ -170,8 +170,12 @@ fn a_pod_opens_dev_fuse(node: &Node) {
 }
 
 fn a_guest_added_to_the_image_serves_a_pod(node: &Node) {
-    run_user(node, "scratch", SCRATCH);
-    node.exec("scratch", "echo note >/scratch/file");
+    node.create_claim(Claim::new("scratch").request("device", SCRATCH));
+    let pod = Pod::new("scratch").claim("scratch").on(&node.name());
+    node.create(pod.spec("securityContext", json!({"runAsUser": 1000})));
+    node.wait_running("scratch");
+    // Root needs a capability to empty another user's folder.
+    node.exec("scratch", "mkdir /scratch/a && echo note >/scratch/a/file");
     assert_eq!(node.list("/var/lib/scratch").len(), 1);
     remove_user(node, "scratch");
     wait_until("the guest removes its folder", || {

@@ -199,3 +199,86 @@ fn bad_values_are_refused_by_name() {
         assert!(error.contains(named), "{error}");
     }
 }
+
+fn hostdev_with(group: Value) -> Value {
+    let settings = json!({"devices": [{"name": "a", "groups": [group]}]});
+    json!({"drivers": [{"module": "builtin:hostdev", "settings": settings}]})
+}
+
+#[test]
+fn only_a_guest_that_writes_where_containers_do_gets_capabilities() {
+    let added = |grants: Value| {
+        let driver = json!({"module": "/a.wasm", "name": "a.example.com", "grants": grants});
+        let rendered = Rendered::new(json!({"drivers": [driver]}));
+        let container = &rendered.daemon_set()["template"]["spec"]["containers"][0];
+        container["securityContext"]["capabilities"]["add"].clone()
+    };
+    let writable = json!({"path": "/srv/a/*", "writable": true});
+    let both = json!({"write": ["/srv/a"], "mounts": [writable]});
+    assert_eq!(added(both), json!(["DAC_OVERRIDE", "FOWNER"]));
+    assert!(added(json!({"mounts": [writable]})).is_null());
+    assert!(added(json!({"write": ["/srv/a"], "mounts": [{"path": "/srv/a/*"}]})).is_null());
+}
+
+#[test]
+fn hostdev_is_named_after_its_domain() {
+    let values = |domain: &str| {
+        let driver = json!({"module": "builtin:hostdev", "settings": {"domain": domain}});
+        json!({"drivers": [driver]})
+    };
+    let rendered = Rendered::new(values("squat.ai"));
+    let class = rendered.all("DeviceClass").next().unwrap();
+    assert_eq!(class["metadata"]["name"], "squat.ai");
+
+    let error = fail(&mut helm_template("1.34.0", values("../a")));
+    assert!(error.contains("drivers[0].settings.domain"), "{error}");
+}
+
+#[test]
+fn copied_slices_need_a_driver_name() {
+    let slice = json!({"kind": "ResourceSlice", "spec": {"driver": "gpu.example.com"}});
+    for settings in [json!({"items": [slice]}), slice] {
+        let mut values = json!({"drivers": [{"module": "builtin:sim", "settings": settings}]});
+        let error = fail(&mut helm_template("1.34.0", values.clone()));
+        assert!(error.contains("drivers[0].name is missing"), "{error}");
+
+        values["drivers"][0]["name"] = json!("gpu.example.com");
+        assert_eq!(Rendered::new(values).all("DeviceClass").count(), 1);
+    }
+}
+
+#[test]
+fn an_id_that_helm_read_as_a_number_is_refused() {
+    for (group, field) in [
+        (json!({"usb": [{"vendor": 259}]}), "usb[0].vendor"),
+        (json!({"pci": [{"class": 3}]}), "pci[0].class"),
+        (json!({"mode": 438}), "groups[0].mode"),
+    ] {
+        let error = fail(&mut helm_template("1.34.0", hostdev_with(group)));
+        assert!(error.contains(field), "{error}");
+        assert!(error.contains("put it in quotes"), "{error}");
+    }
+    let quoted = json!({"count": 2, "usb": [{"vendor": "0403", "product": "6001"}]});
+    succeed(&mut helm_template("1.34.0", hostdev_with(quoted)));
+}
+
+#[test]
+fn the_kubelet_config_is_mounted_read_only_for_topology() {
+    let rendered = Rendered::new(json!({"topology": true, "kubeletConfig": "/etc/kubelet.yaml"}));
+    assert_eq!(rendered.host_paths().get("/etc/kubelet.yaml"), Some(&false));
+    let container = &rendered.daemon_set()["template"]["spec"]["containers"][0];
+    let flag = json!("--kubelet-config=/etc/wasdra/kubelet.yaml");
+    assert!(items(&container["args"]).contains(&flag));
+}
+
+#[test]
+fn an_optional_path_is_reached_through_its_parent() {
+    let rendered = Rendered::new(hostdev_with(json!({"paths": [
+        {"path": "/opt/a/file", "type": "Mount", "optional": true},
+        {"path": "/opt/b/file", "type": "Mount"},
+        {"path": "/top", "type": "Mount", "optional": true},
+    ]})));
+    let paths = rendered.host_paths().into_keys();
+    let granted: Vec<_> = paths.filter(|path| !path.starts_with("/var/")).collect();
+    assert_eq!(granted, ["/dev", "/opt/a", "/opt/b/file", "/sys", "/top"]);
+}
