@@ -79,17 +79,11 @@ fn remove_user(node: &Node, name: &str) {
     node.delete(&node.claim_path(name));
 }
 
-fn prepare_failures(node: &Node, pod: &str) -> Vec<String> {
-    let mut events = node.events(pod);
-    events.retain(|event| event.starts_with("FailedPrepareDynamicResources"));
-    // The kubelet may ask for a claim before the API server lets it. No driver is called then.
-    events.retain(|event| !event.contains("no relationship found between node"));
-    events
-}
-
 fn wait_for_failure(node: &Node, pod: &str, message: &str) {
     wait_until(&format!("{pod} fails with {message:?}"), || {
-        (prepare_failures(node, pod).iter()).any(|event| event.contains(message))
+        node.prepare_failures(pod)
+            .iter()
+            .any(|event| event.contains(message))
     });
 }
 
@@ -144,7 +138,7 @@ fn a_new_image_rolls_out_with_no_gap(release: &Release, nodes: &[Node; 2]) {
             surged |= release.pods("node").len() > nodes.len();
             node.phase(&name) == "Running"
         });
-        assert_eq!(prepare_failures(node, &name), [""; 0]);
+        assert_eq!(node.prepare_failures(&name), [""; 0]);
         remove_user(node, &name);
         if uids(&release.pods("node")).is_disjoint(&old_pods) || round == 60 {
             break;
@@ -207,7 +201,7 @@ fn a_fault_on_one_node_leaves_the_other_alone(release: &Release, [broken, sound]
     run_user(sound, "lucky", SIM);
     wait_for_failure(broken, "unlucky", "out of order");
     assert_eq!(broken.phase("unlucky"), "Pending");
-    assert_eq!(prepare_failures(sound, "lucky"), [""; 0]);
+    assert_eq!(sound.prepare_failures("lucky"), [""; 0]);
 
     release.wasdra(broken, &["fault", "clear"]);
     broken.wait_running("unlucky");
