@@ -95,7 +95,7 @@ pub struct RunArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Node")]
 struct NodeArgs {
-    /// This node's name in Kubernetes
+    /// This node's name in Kubernetes; WASDRA_NODE_NAME gives it too
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     node_name: Option<NodeName>,
 

@@ -113,3 +113,16 @@ fn a_bad_rule_is_refused_in_terms_of_its_flags_and_changes_nothing() {
     let faults = &bench.json("fault list")["faults"];
     assert_eq!(column(faults, "id"), json!(["mine"]));
 }
+
+#[test]
+fn a_rule_for_a_driver_that_is_not_running_is_added_with_a_warning() {
+    let bench = Bench::start();
+    let warning_for = |driver| {
+        let mut add = (bench.host).command(&["fault", "add", "prepare", "--hold"]);
+        let output = add.args(["--driver", driver]).output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert_has(&warning_for("sym.wasdra.local"), "only sim.wasdra.local");
+    assert_eq!(warning_for("sim.wasdra.local") + &warning_for("gpu.*"), "");
+}

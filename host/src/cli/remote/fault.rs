@@ -1,5 +1,6 @@
 //! `fault`: edits the rules of `builtin:rules`, which is also what checks them.
 
+use std::io::{Write, stderr};
 use std::ops::Not;
 
 use anyhow::{Result, anyhow};
@@ -170,11 +171,13 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 pub async fn run(host: &AdminClient, command: Command) -> Result<()> {
     match command {
         Command::Add { rule, output } => {
+            let driver = rule.filters.driver.clone();
             let mut rule: JsonObject = serde_json::from_value(serde_json::to_value(rule)?)?;
             rule.retain(|_, value| !value.is_null());
             // The first rule may wait for the guest to be compiled.
             let mut replies = host.send(&Request::AddFault(rule), &[]).await?;
             let id: String = replies.next().await.map_err(in_terms_of_flags)?;
+            warn_if_not_running(host, driver).await;
             match output.output {
                 Format::Table => print(one_line(&id)),
                 Format::Json => print_json(&json!({ "id": id })),
@@ -193,6 +196,21 @@ pub async fn run(host: &AdminClient, command: Command) -> Result<()> {
         }
         Command::Remove { ids } => host.ask(&Request::RemoveFaults(ids)).await,
         Command::Clear => host.ask(&Request::ClearFaults).await,
+    }
+}
+
+/// Not an error, since a config reload may yet add the driver. A pattern is no name, and is skipped.
+async fn warn_if_not_running(host: &AdminClient, driver: Option<String>) {
+    let Some(name) = driver.and_then(|name| name.parse().ok()) else {
+        return;
+    };
+    let status = Request::Status {
+        driver: Some(name),
+        topology: false,
+    };
+    if let Err(error) = host.ask::<Value>(&status).await {
+        let why = one_line(&error.to_string());
+        writeln!(stderr(), "warning: the rule may never fire: {why}").ok();
     }
 }
 
