@@ -16,6 +16,8 @@ pub enum Builder {
     Buildah {
         program: PathBuf,
         storage: PathBuf,
+        /// Where netavark is, if not in a system folder. buildah wants it even to copy files.
+        helpers: Option<PathBuf>,
     },
     Podman,
     Docker,
@@ -26,18 +28,24 @@ impl Builder {
     pub fn find(scratch: &Path) -> Result<Self> {
         // A client may be there without its engine.
         let works = |program| Command::new(program).arg("info").read().is_ok();
-        let program = match on_path("buildah") {
-            Some(program) => program,
+        let (program, helpers) = match on_path("buildah") {
+            Some(program) => (program, None),
             None if works("podman") => return Ok(Self::Podman),
             None if works("docker") => return Ok(Self::Docker),
-            None => conda("buildah", &["buildah"])
-                .context("found no working buildah, podman or docker: install one of them")?
-                .join("bin/buildah"),
+            None => {
+                let prefix = conda("buildah", &["buildah=1.43", "netavark=1.17"])
+                    .context("found no working buildah, podman or docker: install one of them")?;
+                (prefix.join("bin/buildah"), Some(prefix.join("lib/podman")))
+            }
         };
         let storage = scratch.join("buildah");
         fs::create_dir_all(&storage)?;
         fs::write(storage.join("policy.json"), ACCEPT_UNSIGNED)?;
-        Ok(Self::Buildah { program, storage })
+        Ok(Self::Buildah {
+            program,
+            storage,
+            helpers,
+        })
     }
 
     /// Builds the image `name`, and writes it to `archive` in the OCI layout.
@@ -70,7 +78,15 @@ impl Builder {
             Self::Docker => Path::new("docker"),
         });
         command.arg(verb);
-        if let Self::Buildah { storage, .. } = self {
+        if let Self::Buildah {
+            storage, helpers, ..
+        } = self
+        {
+            command.envs(
+                helpers
+                    .iter()
+                    .map(|folder| ("CONTAINERS_HELPER_BINARY_DIR", folder)),
+            );
             command.args(["--storage-driver", "vfs"]);
             for (flag, name) in [
                 ("--root", "root"),
