@@ -139,9 +139,12 @@ impl Driver {
         driver.keep(driver.version()).await?;
         driver.discover_older().await;
         driver.offer();
-        driver
-            .offload(|driver, attempt| driver.find_lost_records(attempt))
-            .await?;
+        // The device plugin API serves nodes that have no CDI folder.
+        if driver.api() == Api::Dra {
+            driver
+                .offload(|driver, attempt| driver.find_lost_records(attempt))
+                .await?;
+        }
         Ok(driver)
     }
 
