@@ -47,6 +47,11 @@ impl Api {
         )?)
     }
 
+    pub async fn wipe(&self, driver: &str) -> Result<()> {
+        let path = format!("{SLICES}?fieldSelector=spec.driver%3D{driver}");
+        self.send("DELETE", &path, None).await.map(drop)
+    }
+
     /// Waits until the driver has published that many devices, and gives each with its pool.
     pub async fn devices(&self, driver: &str, count: usize) -> Result<Vec<(Value, Value)>> {
         let start = Instant::now();
@@ -69,7 +74,7 @@ impl Api {
                 "{driver} published {} of {count} devices",
                 devices.len()
             );
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::api::{Api, SLICES};
+use crate::api::Api;
 use crate::figures::print;
 use crate::subject::Subject;
 
@@ -48,13 +48,8 @@ pub async fn requests(api: &Api) -> Result<()> {
     sleep(Duration::from_secs(60)).await;
     report("in a minute at rest").await?;
 
-    api.send(
-        "DELETE",
-        &format!("{SLICES}?fieldSelector=spec.driver%3D{DRIVER}"),
-        None,
-    )
-    .await?;
     let wiped = Instant::now();
+    api.wipe(DRIVER).await?;
     api.devices(DRIVER, HOSTS * DEVICES).await?;
     print(
         "From a wipe of all their slices until all are back (s)",

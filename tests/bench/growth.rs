@@ -118,13 +118,7 @@ async fn devices(api: &Api, count: usize) -> Result<()> {
         api.requests().await?.since(&requests)
     );
     drop(running);
-    api.send(
-        "DELETE",
-        &format!("{SLICES}?fieldSelector=spec.driver%3D{driver}"),
-        None,
-    )
-    .await
-    .map(drop)
+    api.wipe(&driver).await
 }
 
 async fn drivers(api: &Api) -> Result<()> {

@@ -3,7 +3,9 @@
 mod api;
 mod figures;
 mod fleet;
+mod floor;
 mod growth;
+mod reactions;
 mod subject;
 mod work;
 
@@ -30,7 +32,7 @@ struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "calls,policy,idle,growth,fleet"
+        default_value = "calls,policy,idle,reactions,growth,fleet"
     )]
     parts: Vec<Part>,
     /// Prepares and unprepares over which memory must stay flat
@@ -49,6 +51,7 @@ enum Part {
     Calls,
     Policy,
     Idle,
+    Reactions,
     Growth,
     Fleet,
 }
@@ -95,6 +98,7 @@ async fn measure(options: &Options) -> Result<()> {
             }
             Part::Policy => work::policy(&api).await?,
             Part::Idle => work::idle(&api, &subjects[0]).await?,
+            Part::Reactions => reactions::all(&api).await?,
             Part::Growth => growth::all(&api, options.cycles).await?,
             Part::Fleet => fleet::requests(&api).await?,
         }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use wasdra::rehearsal::DraClient;
 
-const KUBELET: &str = "/var/lib/kubelet";
+pub const KUBELET: &str = "/var/lib/kubelet";
 
 /// A DRA driver, and the shell command that starts it.
 pub struct Subject {
@@ -101,22 +101,25 @@ impl Subject {
     }
 }
 
+/// A process's user and system time, to the kernel's tick.
+pub fn cpu_of(pid: u32) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let fields = stat
+        .rsplit(')')
+        .next()
+        .unwrap_or_default()
+        .split_whitespace();
+    let ticks = fields
+        .skip(11)
+        .take(2)
+        .map(str::parse::<u32>)
+        .sum::<Result<u32, _>>()?;
+    Ok(Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second().try_into()?)
+}
+
 impl Running {
-    /// User and system time, to the kernel's tick.
     pub fn cpu(&self) -> Result<Duration> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
-        let fields = stat
-            .rsplit(')')
-            .next()
-            .unwrap_or_default()
-            .split_whitespace();
-        let ticks = fields
-            .skip(11)
-            .take(2)
-            .map(str::parse::<u32>)
-            .sum::<Result<u32, _>>()?;
-        Ok(Duration::from_secs(ticks.into())
-            / rustix::param::clock_ticks_per_second().try_into()?)
+        cpu_of(self.child.id())
     }
 
     /// A line of `/proc/PID/status`, such as `VmRSS`.

@@ -1,7 +1,5 @@
 //! What a node's calls, a policy and idleness cost.
 
-use std::fs::{self, File};
-use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,6 +12,7 @@ use wasdra::rehearsal::DraClient;
 
 use crate::api::Api;
 use crate::figures::{Column, Samples, print};
+use crate::floor;
 use crate::subject::{Subject, admin_socket};
 
 const FULL_NODE: usize = 110;
@@ -30,15 +29,17 @@ pub async fn calls(api: &Api, subject: &Subject) -> Result<Column> {
     let claims = api.claims(&subject.driver, FULL_NODE).await?;
     sleep(Duration::from_secs(3)).await;
     let idle_memory = running.megabytes("VmRSS")?;
+    let idle_heap = running.megabytes("RssAnon")?;
     let client = subject.client().await?;
 
     // In turns, so that both see the same machine.
-    let (mut floor, mut empty) = (Samples::default(), Samples::default());
+    let [mut floor, mut bare_call, mut empty] = std::array::from_fn(|_| Samples::default());
     for claim in claims.iter().cycle().take(500) {
-        floor.time(least_prepare(api, claim)).await?;
-        fs::remove_file(FLOOR_FILE)?;
+        floor.time(floor::prepare(api, claim)).await?;
+        floor::unprepare(claim)?;
         empty.time(client.prepare_one(claim)).await?;
         client.unprepare_one(claim).await?;
+        bare_call.time(client.prepare(&[])).await?;
     }
 
     let (mut filling, cpu_before) = (Samples::default(), running.cpu()?);
@@ -49,6 +50,7 @@ pub async fn calls(api: &Api, subject: &Subject) -> Result<Column> {
         unprepare_all(&client, &claims).await?;
     }
     let cpu = running.cpu()? - cpu_before;
+    let floor_cpu = floor::cpu(api, &claims, 4).await?;
 
     let mut bursts = Samples::default();
     for _ in 0..7 {
@@ -64,6 +66,7 @@ pub async fn calls(api: &Api, subject: &Subject) -> Result<Column> {
             "Floor: one GET and one synced write, median (ms)",
             floor.median_ms(),
         ),
+        ("A call with no claims, median (ms)", bare_call.median_ms()),
         ("Prepare on an empty node, median (ms)", empty.median_ms()),
         ("  p99 (ms)", empty.quantile_ms(0.99)),
         (
@@ -80,23 +83,19 @@ pub async fn calls(api: &Api, subject: &Subject) -> Result<Column> {
             bursts.median_ms(),
         ),
         ("CPU for 440 prepares and unprepares (s)", cpu.as_secs_f64()),
+        ("  the floor's (s)", floor_cpu.as_secs_f64()),
+        (
+            "  the driver's over the floor's",
+            cpu.div_duration_f64(floor_cpu),
+        ),
         (
             "Start to registration socket, median (ms)",
             starts.median_ms(),
         ),
         ("Resident memory, idle (MB)", idle_memory),
+        ("  of that, not mapped from files (MB)", idle_heap),
         ("Resident memory, peak (MB)", running.megabytes("VmHWM")?),
     ])
-}
-
-/// On the same file system as a driver's state.
-const FLOOR_FILE: &str = "/var/lib/kubelet/floor";
-
-async fn least_prepare(api: &Api, claim: &ClaimRef) -> Result<()> {
-    let claim = api.get_claim(claim).await?;
-    let mut file = File::create(FLOOR_FILE)?;
-    file.write_all(claim.as_bytes())?;
-    Ok(file.sync_all()?)
 }
 
 pub async fn unprepare_all(client: &DraClient, claims: &[ClaimRef]) -> Result<()> {

@@ -1,0 +1,36 @@
+//! The least that any driver must do for a claim, done by the benchmark itself.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use wasdra::model::ClaimRef;
+
+use crate::api::Api;
+use crate::subject::{KUBELET, cpu_of};
+
+/// One GET, and one synced write on the file system of a driver's state.
+pub async fn prepare(api: &Api, claim: &ClaimRef) -> Result<()> {
+    let content = api.get_claim(claim).await?;
+    let mut file = File::create(Path::new(KUBELET).join(&claim.name))?;
+    file.write_all(content.as_bytes())?;
+    Ok(file.sync_all()?)
+}
+
+pub fn unprepare(claim: &ClaimRef) -> Result<()> {
+    Ok(fs::remove_file(Path::new(KUBELET).join(&claim.name))?)
+}
+
+/// The CPU that it takes to fill a node with these claims and empty it, so many times.
+pub async fn cpu(api: &Api, claims: &[ClaimRef], times: usize) -> Result<Duration> {
+    let before = cpu_of(std::process::id())?;
+    for _ in 0..times {
+        for claim in claims {
+            prepare(api, claim).await?;
+        }
+        claims.iter().try_for_each(unprepare)?;
+    }
+    Ok(cpu_of(std::process::id())? - before)
+}
