@@ -22,9 +22,10 @@ use crate::model::Inventory;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 const FAILURES_BEFORE_A_PROBLEM: u32 = 4;
-/// Lets a wipe finish before it is mended, spreads the answers of many nodes, and keeps a fight
-/// with another writer slow.
-const SETTLE: Duration = Duration::from_millis(400);
+/// Lets a wipe finish before it is mended, and keeps a fight with another writer slow.
+const SETTLE: Duration = Duration::from_millis(200);
+/// Spreads the answers of many nodes to one wipe as far as the promised two seconds allow.
+const SPREAD: Duration = Duration::from_secs(1);
 const LEAD_CHECK: Duration = Duration::from_millis(500);
 /// A watch that ends sooner than this is not reopened at once.
 const STEADY_WATCH: Duration = Duration::from_secs(5);
@@ -220,7 +221,9 @@ impl Task {
             match news {
                 News::Changed => {
                     self.watch_backoff.reset();
-                    wake.get_or_insert_with(|| Instant::now() + jittered(SETTLE));
+                    wake.get_or_insert_with(|| {
+                        Instant::now() + SETTLE + SPREAD.mul_f64(fastrand::f64())
+                    });
                 }
                 News::Nothing => {}
                 News::Ended => {
