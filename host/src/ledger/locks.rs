@@ -1,14 +1,17 @@
 //! Named locks that hold among this host's threads and against other hosts.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
 
 use crate::model::Digest;
 use crate::sync::lock;
@@ -17,8 +20,10 @@ use crate::sync::lock;
 const POLL: Duration = Duration::from_millis(10);
 
 /// One lock for each name, rather than one for all, so that a slow claim delays no other.
+///
+/// Each is a byte of one empty file: making and removing a file for each would slow every call.
 pub struct Locks {
-    folder: PathBuf,
+    path: PathBuf,
     taken: Mutex<HashSet<String>>,
     freed: Condvar,
 }
@@ -27,13 +32,13 @@ pub struct Locks {
 pub struct Held<'a> {
     locks: &'a Locks,
     names: BTreeSet<String>,
-    files: Vec<(PathBuf, File)>,
+    file: Option<File>,
 }
 
 impl Locks {
     pub fn new(state_dir: &Path) -> Self {
         Self {
-            folder: state_dir.join("locks"),
+            path: state_dir.join("locks"),
             taken: Mutex::default(),
             freed: Condvar::new(),
         }
@@ -57,53 +62,72 @@ impl Locks {
         taken.extend(names.iter().cloned());
         drop(taken);
 
-        // Every host takes the files in one order, so two never wait for each other.
         let mut held = Held {
             locks: self,
             names,
-            files: Vec::new(),
+            file: None,
         };
+        let cannot_lock = || format!("cannot lock {}", self.path.display());
+        let file = held.file.insert(self.open().with_context(cannot_lock)?);
+        // Every host takes the bytes in one order, so two never wait for each other.
         for name in &held.names {
-            let path = self.folder.join(&Digest::of(name).as_str()[..32]);
-            let file = loop {
-                match self
-                    .try_lock(&path)
-                    .with_context(|| format!("cannot lock {}", path.display()))?
-                {
-                    Some(file) => break file,
-                    None => still_wanted()?,
-                }
+            while !try_lock(file, offset(name)?).with_context(cannot_lock)? {
+                still_wanted()?;
                 std::thread::sleep(POLL);
-            };
-            held.files.push((path, file));
+            }
         }
         still_wanted()?;
         Ok(held)
     }
 
-    fn try_lock(&self, path: &Path) -> io::Result<Option<File>> {
-        let open = || File::options().append(true).create(true).open(path);
-        let file = open().or_else(|_| fs::create_dir_all(&self.folder).and_then(|()| open()))?;
-        match file.try_lock() {
-            // The last holder may have unlinked the file after it was opened here.
-            Ok(()) => Ok((file.metadata()?.nlink() > 0).then_some(file)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+    /// Opened anew each time, since a lock belongs to the open file and ends with it.
+    fn open(&self) -> io::Result<File> {
+        let mut options = File::options();
+        options.append(true).create(true).mode(0o600);
+        options.open(&self.path).or_else(|_| {
+            fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
+            options.open(&self.path)
+        })
+    }
+}
+
+/// Hosts of different releases must agree on this.
+fn offset(name: &str) -> Result<libc::off_t> {
+    let digits = size_of::<libc::off_t>() * 2 - 1;
+    let digest = Digest::of(name);
+    Ok(libc::off_t::from_str_radix(&digest.as_str()[..digits], 16)?)
+}
+
+fn try_lock(file: &File, offset: libc::off_t) -> io::Result<bool> {
+    let byte = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: offset,
+        l_len: 1,
+        l_pid: 0,
+    };
+    #[cfg(target_os = "linux")]
+    let request = FcntlArg::F_OFD_SETLK(&byte);
+    // Elsewhere there is no kubelet, so no second host either.
+    #[cfg(not(target_os = "linux"))]
+    let request = FcntlArg::F_SETLK(&byte);
+    match fcntl(file, request) {
+        Ok(_) => Ok(true),
+        Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
+        Err(error) => Err(error.into()),
     }
 }
 
 impl Drop for Held<'_> {
     fn drop(&mut self) {
-        for (path, _still_locked) in self.files.drain(..) {
-            fs::remove_file(path).ok();
-        }
+        // First, so that a thread that is woken finds the bytes free too.
+        self.file = None;
         lock(&self.locks.taken).retain(|name| !self.names.contains(name));
         self.locks.freed.notify_all();
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use std::cell::Cell;
 
@@ -125,12 +149,15 @@ mod tests {
             locks.acquire([name.to_owned()].into(), impatient).is_ok()
         };
         let held = here.acquire(["a".to_owned()].into(), || Ok(())).unwrap();
-        assert!(!can_take(&here, "a") && !can_take(&there, "a") && can_take(&there, "b"));
+        assert!(can_take(&here, "b") && can_take(&there, "b"));
+        assert!(!can_take(&here, "a") && !can_take(&there, "a"));
         drop(held);
         assert!(can_take(&there, "a") && can_take(&here, "a"));
-        assert_eq!(
-            fs::read_dir(folder.path().join("locks")).unwrap().count(),
-            0
-        );
+    }
+
+    #[test]
+    #[cfg(target_pointer_width = "64")]
+    fn a_name_keeps_its_byte_from_release_to_release() {
+        assert_eq!(offset("abc").unwrap(), 0x0ba7_816b_f8f0_1cfe);
     }
 }

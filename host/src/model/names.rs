@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
 use super::text::quoted;
 
@@ -103,7 +103,7 @@ checked_name!(
 impl Digest {
     /// The digest of `bytes`.
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        Self(hex::encode(Sha256::digest(bytes)))
+        Self(hex::encode(digest(&SHA256, bytes.as_ref())))
     }
 
     /// Enough of the digest to tell modules apart in a table or a file name.

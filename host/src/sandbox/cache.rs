@@ -11,8 +11,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
+use ring::digest::{self, SHA256};
 use rustix::fs::{Mode, OFlags};
-use sha2::{Digest as _, Sha256};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
@@ -75,7 +75,7 @@ impl Cache {
             .create(&self.folder)?;
         let name = self.entry_name(digest);
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&checksum(&name, artifact.bytes()))?;
+        file.write_all(checksum(&name, artifact.bytes()).as_ref())?;
         file.write_all(artifact.bytes())?;
         file.as_file()
             .set_permissions(Permissions::from_mode(0o644))?;
@@ -106,7 +106,10 @@ impl Cache {
         let mut code = Vec::new();
         file.read_exact(&mut stated)?;
         file.read_to_end(&mut code)?;
-        ensure!(stated == checksum(name, &code), "its checksum is wrong");
+        ensure!(
+            stated == checksum(name, &code).as_ref(),
+            "its checksum is wrong"
+        );
         Ok(Artifact::verified(Bytes::from(code)))
     }
 
@@ -132,10 +135,9 @@ fn is_ours(metadata: &Metadata) -> bool {
 }
 
 /// Covers the name too, so that one module's entry cannot pass for another's.
-fn checksum(name: &str, code: &[u8]) -> [u8; CHECKSUM_BYTES] {
-    Sha256::new()
-        .chain_update(name)
-        .chain_update(code)
-        .finalize()
-        .into()
+fn checksum(name: &str, code: &[u8]) -> digest::Digest {
+    let mut sum = digest::Context::new(&SHA256);
+    sum.update(name.as_bytes());
+    sum.update(code);
+    sum.finish()
 }

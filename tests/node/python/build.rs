@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use sha2::{Digest, Sha256};
+use wasdra::model::Digest;
 use wasdra_harness::command::CommandExt;
 use wasdra_harness::folders::{self, repository};
 
@@ -31,11 +31,8 @@ fn module() -> Result<PathBuf> {
 
     let mut sources = folders::entries(&repository().join("wit"))?;
     sources.extend(["ports.py", "requirements.txt"].map(|name| example.join(name)));
-    let mut digest = Sha256::new();
-    for source in sources {
-        digest.update(fs::read(source)?);
-    }
-    let digest = hex::encode(digest.finalize());
+    let texts: Result<Vec<_>, _> = sources.iter().map(fs::read).collect();
+    let digest = Digest::of(texts?.concat()).to_string();
 
     let (module, stamp) = (work.join("ports.wasm"), work.join("ports.stamp"));
     if !fs::read_to_string(&stamp).is_ok_and(|built| built == digest) {
