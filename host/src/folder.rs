@@ -63,6 +63,18 @@ impl Folder {
         Ok(names)
     }
 
+    /// The names in the folder, hidden ones too.
+    pub fn all_names(&self) -> Result<Vec<String>> {
+        let list = || -> io::Result<Vec<String>> {
+            let names = std::fs::read_dir(&self.path)?
+                .map(|entry| Ok(entry?.file_name().into_string().ok()));
+            names.filter_map(Result::transpose).collect()
+        };
+        let names = absent_as_none(list())
+            .with_context(|| format!("cannot list {}", self.path.display()))?;
+        Ok(names.unwrap_or_default())
+    }
+
     /// Replaces the file by a rename. The caller keeps other writers of this name away.
     pub fn write(&self, name: &str, content: &[u8], durability: Durability) -> Result<()> {
         self.write_through(&temporary_name(name), name, content, durability)
@@ -91,6 +103,13 @@ impl Folder {
         absent_as_none(remove())
             .with_context(|| format!("cannot remove {}", self.path.join(name).display()))?;
         Ok(())
+    }
+
+    /// Renames the file, and removes what a crash left of a write to it. Nothing is synced.
+    pub fn rename(&self, name: &str, new_name: &str) -> io::Result<()> {
+        let dir = self.open()?;
+        dir.remove_file(temporary_name(name)).ok();
+        dir.rename(name, &dir, new_name)
     }
 
     /// Removes what crashes left of writes. No write may be under way.
@@ -144,17 +163,6 @@ impl Folder {
             renamed.and_then(|()| sync(&dir, durability))
         };
         write().with_context(|| format!("cannot write {}", self.path.join(name).display()))
-    }
-
-    fn all_names(&self) -> Result<Vec<String>> {
-        let list = || -> io::Result<Vec<String>> {
-            let names = std::fs::read_dir(&self.path)?
-                .map(|entry| Ok(entry?.file_name().into_string().ok()));
-            names.filter_map(Result::transpose).collect()
-        };
-        let names = absent_as_none(list())
-            .with_context(|| format!("cannot list {}", self.path.display()))?;
-        Ok(names.unwrap_or_default())
     }
 
     fn open(&self) -> io::Result<Dir> {

@@ -3,13 +3,12 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 use wasdra::model::ClaimRef;
 
 use crate::api::Api;
-use crate::subject::{KUBELET, cpu_of};
+use crate::subject::KUBELET;
 
 /// One GET, and one synced write on the file system of a driver's state.
 pub async fn prepare(api: &Api, claim: &ClaimRef) -> Result<()> {
@@ -21,16 +20,4 @@ pub async fn prepare(api: &Api, claim: &ClaimRef) -> Result<()> {
 
 pub fn unprepare(claim: &ClaimRef) -> Result<()> {
     Ok(fs::remove_file(Path::new(KUBELET).join(&claim.name))?)
-}
-
-/// The CPU that it takes to fill a node with these claims and empty it, so many times.
-pub async fn cpu(api: &Api, claims: &[ClaimRef], times: usize) -> Result<Duration> {
-    let before = cpu_of(std::process::id())?;
-    for _ in 0..times {
-        for claim in claims {
-            prepare(api, claim).await?;
-        }
-        claims.iter().try_for_each(unprepare)?;
-    }
-    Ok(cpu_of(std::process::id())? - before)
 }

@@ -11,9 +11,9 @@ use wasdra::model::ClaimRef;
 use wasdra::rehearsal::DraClient;
 
 use crate::api::{Api, SLICES};
+use crate::calls::unprepare_all;
 use crate::figures::print;
 use crate::subject::Subject;
-use crate::work::unprepare_all;
 
 pub async fn all(api: &Api, cycles: usize) -> Result<()> {
     claims(api, cycles).await?;

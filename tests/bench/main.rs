@@ -1,13 +1,14 @@
 //! Measures the release binary on a real node. `docs/performance.md` has the method.
 
 mod api;
+mod background;
+mod calls;
 mod figures;
 mod fleet;
 mod floor;
 mod growth;
 mod reactions;
 mod subject;
-mod work;
 
 use std::path::PathBuf;
 
@@ -89,15 +90,9 @@ async fn measure(options: &Options) -> Result<()> {
     }
     for part in &options.parts {
         match part {
-            Part::Calls => {
-                let mut columns = Vec::new();
-                for subject in &subjects {
-                    columns.push(work::calls(&api, subject).await?);
-                }
-                figures::compare(&columns);
-            }
-            Part::Policy => work::policy(&api).await?,
-            Part::Idle => work::idle(&api, &subjects[0]).await?,
+            Part::Calls => calls::measure(&api, &subjects).await?,
+            Part::Policy => background::policy(&api).await?,
+            Part::Idle => background::idle(&api, &subjects[0]).await?,
             Part::Reactions => reactions::all(&api).await?,
             Part::Growth => growth::all(&api, options.cycles).await?,
             Part::Fleet => fleet::requests(&api).await?,

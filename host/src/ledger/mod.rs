@@ -4,6 +4,7 @@
 //! While no other host is about, the index is trusted, so a call costs the same however many
 //! claims are held. Beside another host, [`Ledger::catch_up`] reads what that one changed.
 
+mod files;
 mod kept;
 mod locks;
 mod presence;
@@ -24,6 +25,7 @@ pub use locks::{Held, Locks};
 pub use presence::Presence;
 pub use record::{Phase, Record};
 
+use self::files::RecordFiles;
 use crate::folder::{Durability, Folder};
 use crate::model::{ClaimUid, DeviceId};
 use crate::sync::lock;
@@ -34,6 +36,7 @@ pub struct Ledger {
     pub locks: Locks,
     pub presence: Presence,
     claims: Folder,
+    files: RecordFiles,
     damaged: Folder,
     index: Mutex<Index>,
     /// Changes share it and a rescan takes it whole, so that a rescan sees no change half made.
@@ -92,6 +95,7 @@ impl Ledger {
             kept: Kept::new(state_dir),
             locks: Locks::new(state_dir),
             presence: Presence::join(state_dir)?,
+            files: RecordFiles::new(claims.clone())?,
             claims,
             damaged: Folder::private(state_dir.join("damaged")),
             index: Mutex::default(),
@@ -147,14 +151,14 @@ impl Ledger {
     pub fn put(&self, record: Record) -> Result<Arc<Record>> {
         let _changing = self.rescan.read().unwrap_or_else(PoisonError::into_inner);
         let (name, content) = (file_name(record.uid()), record.encode()?);
-        let written = self.claims.write(&name, &content, Durability::Synced);
+        let written = self.files.write(&name, &content);
         let record = Arc::new(record);
         // The last sync can fail with the file in place, and the index must not lag behind it.
         if written.is_ok()
             || self
                 .claims
                 .read(&name)
-                .is_ok_and(|found| found == Some(content))
+                .is_ok_and(|found| found.is_some_and(|found| found.trim_ascii_end() == content))
         {
             lock(&self.index).insert(record.clone(), self.stamp(record.uid()));
         }
@@ -166,7 +170,7 @@ impl Ledger {
     /// Forgets the claim durably, whether its record is whole, damaged or absent.
     pub fn remove(&self, uid: &ClaimUid) -> Result<()> {
         let _changing = self.rescan.read().unwrap_or_else(PoisonError::into_inner);
-        self.claims.remove(&file_name(uid), Durability::Synced)?;
+        self.files.remove(&file_name(uid))?;
         lock(&self.index).remove(uid);
         self.settle_damage(uid)
     }
@@ -236,8 +240,8 @@ impl Ledger {
             if self.is_intact(&uid) {
                 continue;
             }
-            let stamp = self.stamp(&uid);
-            match self.read(&uid) {
+            let (stamp, read) = self.read_stamped(&uid);
+            match read {
                 Ok(Some(record)) => lock(&self.index).insert(Arc::new(record), stamp),
                 Ok(None) => lock(&self.index).remove(&uid),
                 Err(error) if is_shortage(&error) => {
@@ -255,6 +259,16 @@ impl Ledger {
         let damaged = uids(&self.damaged)?.into_iter().chain(unreadable).collect();
         lock(&self.index).damaged = damaged;
         Ok(())
+    }
+
+    /// Another host may use the file for its next record while it is being read, which is no damage.
+    fn read_stamped(&self, uid: &ClaimUid) -> (Option<Stamp>, Result<Option<Record>>) {
+        loop {
+            let (stamp, read) = (self.stamp(uid), self.read(uid));
+            if read.is_ok() || self.stamp(uid) == stamp {
+                return (stamp, read);
+            }
+        }
     }
 
     fn read(&self, uid: &ClaimUid) -> Result<Option<Record>> {

@@ -69,9 +69,11 @@ fn nothing_is_lost_leaked_or_booked_twice() {
         shop.state("damaged"),
         shop.node.cdi_dir(),
     ] {
+        let files = fs::read_dir(&folder).into_iter().flatten();
+        let mut names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
         assert_eq!(
-            fs::read_dir(&folder).map_or(0, Iterator::count),
-            0,
+            names.find(|name| !name.starts_with(".spare-")),
+            None,
             "{folder:?} is not empty"
         );
     }
