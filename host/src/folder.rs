@@ -3,9 +3,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+
+use crate::sync::SharedFlush;
 
 /// Whether a change must outlast a power cut before the call returns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,6 +22,7 @@ pub enum Durability {
 pub struct Folder {
     path: PathBuf,
     file_mode: u32,
+    flush: Arc<SharedFlush>,
 }
 
 impl Folder {
@@ -27,6 +31,7 @@ impl Folder {
         Self {
             path: path.into(),
             file_mode: 0o600,
+            flush: Arc::default(),
         }
     }
 
@@ -35,6 +40,7 @@ impl Folder {
         Self {
             path: path.into(),
             file_mode: 0o644,
+            flush: Arc::default(),
         }
     }
 
@@ -98,7 +104,7 @@ impl Folder {
             let dir = self.open()?;
             dir.remove_file(temporary_name(name)).ok();
             dir.remove_file(name)?;
-            sync(&dir, durability)
+            self.sync_names(&dir, durability)
         };
         absent_as_none(remove())
             .with_context(|| format!("cannot remove {}", self.path.join(name).display()))?;
@@ -106,7 +112,7 @@ impl Folder {
     }
 
     /// Renames the file, and removes what a crash left of a write to it. Nothing is synced.
-    pub fn rename(&self, name: &str, new_name: &str) -> io::Result<()> {
+    pub fn put_away(&self, name: &str, new_name: &str) -> io::Result<()> {
         let dir = self.open()?;
         dir.remove_file(temporary_name(name)).ok();
         dir.rename(name, &dir, new_name)
@@ -126,8 +132,10 @@ impl Folder {
 
     /// Makes earlier renames and removals durable.
     pub fn sync(&self) -> Result<()> {
-        (self.open().and_then(|dir| sync(&dir, Durability::Synced)))
-            .with_context(|| format!("cannot sync {}", self.path.display()))
+        (self
+            .open()
+            .and_then(|dir| self.sync_names(&dir, Durability::Synced)))
+        .with_context(|| format!("cannot sync {}", self.path.display()))
     }
 
     fn write_through(
@@ -160,9 +168,18 @@ impl Folder {
             if renamed.is_err() {
                 dir.remove_file(temporary).ok();
             }
-            renamed.and_then(|()| sync(&dir, durability))
+            renamed.and_then(|()| self.sync_names(&dir, durability))
         };
         write().with_context(|| format!("cannot write {}", self.path.join(name).display()))
+    }
+
+    fn sync_names(&self, dir: &Dir, durability: Durability) -> io::Result<()> {
+        if durability == Durability::Cached {
+            return Ok(());
+        }
+        // Opened before the wait, so that it is told of a failure that another caller sees first.
+        let dir = dir.open(".")?;
+        self.flush.join(|| dir.sync_all())
     }
 
     fn open(&self) -> io::Result<Dir> {
@@ -191,13 +208,6 @@ impl Folder {
 /// Container runtimes and the kubelet ignore such a name.
 fn temporary_name(name: &str) -> String {
     format!(".{name}.tmp")
-}
-
-fn sync(dir: &Dir, durability: Durability) -> io::Result<()> {
-    match durability {
-        Durability::Synced => dir.open(".")?.sync_all(),
-        Durability::Cached => Ok(()),
-    }
 }
 
 fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {

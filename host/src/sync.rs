@@ -1,5 +1,6 @@
 //! Small helpers for threads and tasks.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
@@ -16,4 +17,71 @@ pub async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work)
         .await
         .context("a worker thread failed")?
+}
+
+/// Lets one flush serve all the callers that were waiting when it began.
+#[derive(Debug, Default)]
+pub struct SharedFlush {
+    begun: AtomicU64,
+    /// Held during a flush.
+    last: Mutex<LastFlushes>,
+}
+
+/// Flushes are numbered from 1.
+#[derive(Debug, Default)]
+struct LastFlushes {
+    good: u64,
+    failed: Option<u64>,
+}
+
+impl SharedFlush {
+    /// Returns once a flush that began after this call has succeeded, or its own has failed.
+    pub fn join<E>(&self, flush: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        self.join_after(self.begun.load(Ordering::SeqCst), flush)
+    }
+
+    fn join_after<E>(&self, seen: u64, flush: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        let mut last = lock(&self.last);
+        // A failed flush may have dropped this caller's data, and a later one would not tell.
+        if last.good <= seen || last.failed >= Some(seen) {
+            let number = self.begun.fetch_add(1, Ordering::SeqCst) + 1;
+            flush().inspect_err(|_| last.failed = Some(number))?;
+            last.good = number;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arrive(shared: &SharedFlush) -> u64 {
+        shared.begun.load(Ordering::SeqCst)
+    }
+
+    fn must_flush(shared: &SharedFlush, seen: u64) -> bool {
+        shared.join_after(seen, || Err(())).is_err()
+    }
+
+    #[test]
+    fn a_flush_serves_only_those_who_came_before_it() {
+        let shared = SharedFlush::default();
+        let (before, mut during) = (arrive(&shared), 0);
+        let flush = || {
+            during = arrive(&shared);
+            Ok::<_, ()>(())
+        };
+        shared.join(flush).unwrap();
+        assert!(!must_flush(&shared, before) && must_flush(&shared, during));
+    }
+
+    #[test]
+    fn nobody_who_waited_through_a_failure_is_served_by_a_later_flush() {
+        let shared = SharedFlush::default();
+        let waiting = arrive(&shared);
+        shared.join(|| Err(())).unwrap_err();
+        shared.join(|| Ok::<_, ()>(())).unwrap();
+        assert!(must_flush(&shared, waiting));
+    }
 }

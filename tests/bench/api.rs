@@ -95,28 +95,34 @@ impl Api {
         Ok(claims)
     }
 
-    /// The requests that the server has finished, by verb and resource, from its own metrics.
-    /// Those for nodes include the kubelet's.
+    /// The requests that the server has finished, and the watches that are open, from its own
+    /// metrics. Those for nodes include the kubelet's.
     pub async fn requests(&self) -> Result<Requests> {
         let mut counts = BTreeMap::new();
         let metrics = self.send("GET", "/metrics", None).await?;
-        for line in metrics
-            .lines()
-            .filter(|line| line.starts_with("apiserver_request_total{"))
-        {
+        for line in metrics.lines() {
             let label = |name: &str| line.split(&format!(",{name}=\"")).nth(1)?.split('"').next();
-            if let (
-                Some(verb),
-                Some(resource @ ("resourceslices" | "resourceclaims" | "nodes" | "events")),
-            ) = (label("verb"), label("resource"))
-            {
-                let count: f64 = line
-                    .rsplit(' ')
-                    .next()
-                    .context("a metric has no value")?
-                    .parse()?;
-                *counts.entry(format!("{verb} {resource}")).or_default() += count as u64;
-            }
+            let state = match line.split('{').next() {
+                Some("apiserver_request_total") => "",
+                Some("apiserver_longrunning_requests") => "open ",
+                _ => continue,
+            };
+            let subject = match (label("resource"), label("subresource")) {
+                (Some(kind @ ("resourceslices" | "resourceclaims" | "nodes" | "events")), _) => {
+                    kind
+                }
+                (Some(""), Some(path)) if path == "/version" || path.starts_with("/apis") => path,
+                _ => continue,
+            };
+            let count: f64 = line
+                .rsplit(' ')
+                .next()
+                .context("a metric has no value")?
+                .parse()?;
+            let verb = label("verb").unwrap_or_default();
+            *counts
+                .entry(format!("{state}{verb} {subject}"))
+                .or_default() += count as u64;
         }
         Ok(Requests(counts))
     }
@@ -127,10 +133,12 @@ pub struct Requests(pub BTreeMap<String, u64>);
 
 impl Requests {
     pub fn since(&self, earlier: &Self) -> BTreeMap<&str, u64> {
-        let changes = self
-            .0
-            .iter()
-            .map(|(kind, now)| (kind.as_str(), now - earlier.0.get(kind).unwrap_or(&0)));
+        let changes = self.0.iter().map(|(kind, now)| {
+            (
+                kind.as_str(),
+                now.saturating_sub(*earlier.0.get(kind).unwrap_or(&0)),
+            )
+        });
         changes.filter(|(_, count)| *count > 0).collect()
     }
 }

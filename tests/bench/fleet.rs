@@ -43,6 +43,8 @@ pub async fn requests(api: &Api) -> Result<()> {
     api.devices(DRIVER, DEVICES).await?;
     let _rest = (1..HOSTS).map(start).collect::<Result<Vec<_>>>()?;
     api.devices(DRIVER, HOSTS * DEVICES).await?;
+    // The last hosts have yet to open their watches.
+    sleep(Duration::from_secs(1)).await;
     report("at start (the LISTs beyond one a host are the benchmark's)").await?;
 
     sleep(Duration::from_secs(60)).await;

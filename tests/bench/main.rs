@@ -12,12 +12,12 @@ mod subject;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use clap::Parser;
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
 use wasdra_harness::{Component, Node};
 
 use self::api::Api;
-use self::subject::Subject;
+use self::subject::{BINARY_VARIABLE, Subject};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
@@ -29,6 +29,10 @@ struct Options {
     /// That driver's name
     #[arg(long, value_name = "NAME")]
     peer_driver: Option<String>,
+    /// The wasdra binary to measure, such as the image's in target/wasdra-static
+    /// [default: the release build]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
     /// The parts to run
     #[arg(
         long,
@@ -39,15 +43,17 @@ struct Options {
     /// Prepares and unprepares over which memory must stay flat
     #[arg(long, default_value_t = 100_000)]
     cycles: usize,
-    /// Set when the benchmark starts itself again inside the node, with a folder to write in
+    /// Set when the benchmark starts itself again inside a node, to run this part
+    #[arg(long, hide = true, requires = "scratch")]
+    inside: Option<Part>,
     #[arg(long, hide = true)]
-    inside: Option<PathBuf>,
+    scratch: Option<PathBuf>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Calls,
     Policy,
@@ -59,44 +65,54 @@ enum Part {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    if let Some(folder) = &options.inside {
-        std::env::set_current_dir(folder)?;
+    if let (Some(part), Some(scratch)) = (options.inside, &options.scratch) {
+        std::env::set_current_dir(scratch)?;
         return tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?
-            .block_on(measure(&options));
+            .block_on(measure(part, &options));
     }
-    let node = Node::start();
-    // The claims are allocated by hand, and these two would only add noise by watching them.
-    node.stop_component(Component::Scheduler);
-    node.stop_component(Component::ControllerManager);
-    let mut inside = node.command(std::env::current_exe()?);
-    inside
-        .args(std::env::args_os().skip(1))
-        .arg("--inside")
-        .arg(node.scratch());
-    ensure!(inside.status()?.success(), "the benchmark failed");
+    let built = PathBuf::from(env!("CARGO_BIN_EXE_wasdra"));
+    let binary = options.binary.as_ref().unwrap_or(&built);
+    let binary =
+        (binary.canonicalize()).with_context(|| format!("cannot find {}", binary.display()))?;
+    // Each part has a node of its own, so that none counts the clean-up after another.
+    for name in options.parts.iter().filter_map(Part::to_possible_value) {
+        let node = Node::start();
+        // The claims are allocated by hand, and these two would only add noise by watching them.
+        node.stop_component(Component::Scheduler);
+        node.stop_component(Component::ControllerManager);
+        let mut inside = node.command(std::env::current_exe()?);
+        inside
+            .env(BINARY_VARIABLE, &binary)
+            .args(std::env::args_os().skip(1))
+            .args(["--inside", name.get_name(), "--scratch"])
+            .arg(node.scratch());
+        ensure!(
+            inside.status()?.success(),
+            "the part {} failed",
+            name.get_name()
+        );
+        println!();
+    }
     Ok(())
 }
 
-async fn measure(options: &Options) -> Result<()> {
+async fn measure(part: Part, options: &Options) -> Result<()> {
     let api = Api::connect().await?;
-    let mut subjects = vec![Subject::wasdra("bench.wasdra.local", 128, "")];
-    if let (Some(command), Some(driver)) = (&options.peer, &options.peer_driver) {
-        subjects.push(Subject {
-            driver: driver.clone(),
-            command: command.clone(),
-        });
-    }
-    for part in &options.parts {
-        match part {
-            Part::Calls => calls::measure(&api, &subjects).await?,
-            Part::Policy => background::policy(&api).await?,
-            Part::Idle => background::idle(&api, &subjects[0]).await?,
-            Part::Reactions => reactions::all(&api).await?,
-            Part::Growth => growth::all(&api, options.cycles).await?,
-            Part::Fleet => fleet::requests(&api).await?,
+    // A peer may watch the usual CDI folder, and would then work for each of wasdra's claims too.
+    let ours = Subject::wasdra("bench.wasdra.local", 128, "--cdi-dir /run/bench-cdi");
+    match part {
+        Part::Calls => {
+            let peer = options.peer_driver.clone().zip(options.peer.clone());
+            let mut subjects = vec![ours];
+            subjects.extend(peer.map(|(driver, command)| Subject { driver, command }));
+            calls::measure(&api, &subjects).await
         }
+        Part::Policy => background::policy(&api).await,
+        Part::Idle => background::idle(&api, &ours).await,
+        Part::Reactions => reactions::all(&api).await,
+        Part::Growth => growth::all(&api, options.cycles).await,
+        Part::Fleet => fleet::requests(&api).await,
     }
-    Ok(())
 }

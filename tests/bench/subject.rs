@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use wasdra::rehearsal::DraClient;
 
+/// Holds the path of the binary under test.
+pub const BINARY_VARIABLE: &str = "BENCH_BINARY";
 pub const KUBELET: &str = "/var/lib/kubelet";
 
 /// A DRA driver, and the shell command that starts it.
@@ -37,10 +39,13 @@ impl Subject {
     }
 
     pub fn wasdra_with(driver: &str, flags: &str) -> Self {
-        let (binary, socket) = (env!("CARGO_BIN_EXE_wasdra"), admin_socket(driver));
+        let socket = admin_socket(driver);
         Self {
             driver: driver.into(),
-            command: format!("'{binary}' run --admin-socket {} {flags}", socket.display()),
+            command: format!(
+                r#""${BINARY_VARIABLE}" run --admin-socket {} {flags}"#,
+                socket.display()
+            ),
         }
     }
 

@@ -53,7 +53,7 @@ impl RecordFiles {
     pub fn remove(&self, name: &str) -> Result<()> {
         let spare = format!("{SPARE_PREFIX}{:032x}", fastrand::u128(..));
         let has_room = lock(&self.spares).len() < MAX_SPARES;
-        if !has_room || self.folder.rename(name, &spare).is_err() {
+        if !has_room || self.folder.put_away(name, &spare).is_err() {
             return self.folder.remove(name, Durability::Synced);
         }
         self.folder.sync()?;
@@ -71,7 +71,7 @@ impl RecordFiles {
         let file = fs::File::options().write(true).open(&path)?;
         file.write_all_at(&padded, 0)?;
         file.sync_data()?;
-        Ok(self.folder.rename(spare, name)?)
+        Ok(fs::rename(&path, path.with_file_name(name))?)
     }
 }
 

@@ -44,6 +44,8 @@ pub struct Task {
     gate: Arc<dyn PublishGate>,
     reporter: Reporter,
     node_uid: Option<String>,
+    /// Whether the Node was looked up just before this round of writes.
+    node_is_fresh: bool,
     write_backoff: Backoff,
     watch_backoff: Backoff,
 }
@@ -61,6 +63,7 @@ impl Task {
             gate,
             reporter,
             node_uid: None,
+            node_is_fresh: false,
             write_backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             watch_backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
         }
@@ -94,8 +97,10 @@ impl Task {
     async fn follow(&mut self) -> Result<ApiError> {
         let mut mirror = Mirror::list(&self.target).await?;
         self.look_up_node().await?;
+        self.node_is_fresh = true;
         loop {
             let leads = self.converge(&mut mirror).await?;
+            self.node_is_fresh = false;
             self.write_backoff.reset();
             if let Err(error) = self.await_change(&mut mirror, leads).await {
                 return Ok(error);
@@ -167,7 +172,7 @@ impl Task {
             .steps
             .iter()
             .any(|step| matches!(step, Step::Create(_)));
-        let node_is_new = creates && self.look_up_node().await?;
+        let node_is_new = creates && !self.node_is_fresh && self.look_up_node().await?;
         if node_is_new || self.inventory.has_changed().unwrap_or(false) {
             let fresh = self.plan(mirror).await?;
             *plan = self.without_dropped_fields(mirror, fresh).await?;
