@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt};
 
 use crate::sync::SharedFlush;
 
@@ -179,7 +179,8 @@ impl Folder {
         }
         // Opened before the wait, so that it is told of a failure that another caller sees first.
         let dir = dir.open(".")?;
-        self.flush.join(|| dir.sync_all())
+        // By inode, since the folder may have been made anew while others waited.
+        self.flush.join(dir.metadata()?.ino(), || dir.sync_all())
     }
 
     fn open(&self) -> io::Result<Dir> {

@@ -31,22 +31,29 @@ pub struct SharedFlush {
 #[derive(Debug, Default)]
 struct LastFlushes {
     good: u64,
+    /// What the last good one flushed.
+    target: u64,
     failed: Option<u64>,
 }
 
 impl SharedFlush {
-    /// Returns once a flush that began after this call has succeeded, or its own has failed.
-    pub fn join<E>(&self, flush: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
-        self.join_after(self.begun.load(Ordering::SeqCst), flush)
+    /// Returns once a flush of `target` that began after this call has succeeded, or its own has failed.
+    pub fn join<E>(&self, target: u64, flush: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        self.join_after(self.begun.load(Ordering::SeqCst), target, flush)
     }
 
-    fn join_after<E>(&self, seen: u64, flush: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+    fn join_after<E>(
+        &self,
+        seen: u64,
+        target: u64,
+        flush: impl FnOnce() -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut last = lock(&self.last);
         // A failed flush may have dropped this caller's data, and a later one would not tell.
-        if last.good <= seen || last.failed >= Some(seen) {
+        if last.good <= seen || last.target != target || last.failed >= Some(seen) {
             let number = self.begun.fetch_add(1, Ordering::SeqCst) + 1;
             flush().inspect_err(|_| last.failed = Some(number))?;
-            last.good = number;
+            (last.good, last.target) = (number, target);
         }
         Ok(())
     }
@@ -61,7 +68,7 @@ mod tests {
     }
 
     fn must_flush(shared: &SharedFlush, seen: u64) -> bool {
-        shared.join_after(seen, || Err(())).is_err()
+        shared.join_after(seen, 1, || Err(())).is_err()
     }
 
     #[test]
@@ -72,16 +79,24 @@ mod tests {
             during = arrive(&shared);
             Ok::<_, ()>(())
         };
-        shared.join(flush).unwrap();
+        shared.join(1, flush).unwrap();
         assert!(!must_flush(&shared, before) && must_flush(&shared, during));
+    }
+
+    #[test]
+    fn a_flush_of_another_target_serves_nobody() {
+        let shared = SharedFlush::default();
+        let waiting = arrive(&shared);
+        shared.join(2, || Ok::<_, ()>(())).unwrap();
+        assert!(must_flush(&shared, waiting));
     }
 
     #[test]
     fn nobody_who_waited_through_a_failure_is_served_by_a_later_flush() {
         let shared = SharedFlush::default();
         let waiting = arrive(&shared);
-        shared.join(|| Err(())).unwrap_err();
-        shared.join(|| Ok::<_, ()>(())).unwrap();
+        shared.join(1, || Err(())).unwrap_err();
+        shared.join(1, || Ok::<_, ()>(())).unwrap();
         assert!(must_flush(&shared, waiting));
     }
 }

@@ -128,17 +128,17 @@ impl Api {
     }
 }
 
-#[derive(Debug)]
-pub struct Requests(pub BTreeMap<String, u64>);
+pub struct Requests(BTreeMap<String, u64>);
 
 impl Requests {
-    pub fn since(&self, earlier: &Self) -> BTreeMap<&str, u64> {
-        let changes = self.0.iter().map(|(kind, now)| {
-            (
-                kind.as_str(),
-                now.saturating_sub(*earlier.0.get(kind).unwrap_or(&0)),
-            )
+    /// What was added, in words.
+    pub fn since(&self, earlier: &Self) -> String {
+        let added = self.0.iter().filter_map(|(kind, now)| {
+            let count = now.saturating_sub(*earlier.0.get(kind).unwrap_or(&0));
+            (count > 0).then(|| format!("{count} {kind}"))
         });
-        changes.filter(|(_, count)| *count > 0).collect()
+        added
+            .reduce(|all, next| format!("{all}, {next}"))
+            .unwrap_or("none".into())
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 use tokio::time::sleep;
-use wasdra::admin::{AdminClient, ModuleSource, Request, Upload};
+use wasdra::admin::{AdminClient, Attachment, ModuleSource, Request, Upload};
 
 use crate::api::Api;
 use crate::figures::{Samples, print};
@@ -16,35 +16,51 @@ pub async fn policy(api: &Api) -> Result<()> {
     let subject = Subject::wasdra("policy.wasdra.local", 8, "--allow-faults");
     let _running = subject.start()?;
     api.devices(&subject.driver, 8).await?;
-    let (client, admin) = (
-        subject.client().await?,
-        AdminClient::new(admin_socket(&subject.driver)),
-    );
-    let load = Request::LoadPolicy(Upload {
-        module: ModuleSource::Builtin("rules".into()),
-        sha256: None,
-        settings: None,
+    let client = subject.client().await?;
+    let admin = AdminClient::new(admin_socket(&subject.driver));
+
+    // The same module twice, since the host trusts only its own copy to be quick.
+    let rules = wasdra::modules::builtin("rules")?.bytes;
+    let as_file = ModuleSource::Attached(Attachment {
+        origin: "rules.wasm".into(),
+        bytes: rules.len(),
     });
-    let (mut without, mut with, mut swaps) =
-        (Samples::default(), Samples::default(), Samples::default());
-    for _ in 0..10 {
-        admin.ask::<Value>(&Request::ClearPolicy).await?;
-        for _ in 0..500 {
-            without.time(client.unprepare(&[])).await?;
+    for (kind, module, attachments) in [
+        ("bundled", ModuleSource::Builtin("rules".into()), Vec::new()),
+        ("user's", as_file, vec![&*rules]),
+    ] {
+        let request = Request::LoadPolicy(Upload {
+            module,
+            sha256: None,
+            settings: None,
+        });
+        let load = async || {
+            admin
+                .send(&request, &attachments)
+                .await?
+                .next::<Value>()
+                .await
+        };
+        let [mut without, mut with, mut swaps] = std::array::from_fn(|_| Samples::default());
+        for _ in 0..10 {
+            admin.ask::<Value>(&Request::ClearPolicy).await?;
+            for _ in 0..500 {
+                without.time(client.unprepare(&[])).await?;
+            }
+            load().await?;
+            for _ in 0..500 {
+                with.time(client.unprepare(&[])).await?;
+            }
+            for _ in 0..20 {
+                swaps.time(load()).await?;
+            }
         }
-        admin.ask::<Value>(&load).await?;
-        for _ in 0..500 {
-            with.time(client.unprepare(&[])).await?;
-        }
-        for _ in 0..20 {
-            swaps.time(admin.ask::<Value>(&load)).await?;
-        }
+        print(
+            &format!("A {kind} policy that passes the call, added to the median (µs)"),
+            (with.median_ms() - without.median_ms()) * 1e3,
+        );
+        print("  a swap, already compiled, median (ms)", swaps.median_ms());
     }
-    print(
-        "A policy that passes the call, added to the median (µs)",
-        (with.median_ms() - without.median_ms()) * 1e3,
-    );
-    print("Policy swap, median (ms)", swaps.median_ms());
     Ok(())
 }
 
@@ -59,6 +75,9 @@ pub async fn idle(api: &Api, subject: &Subject) -> Result<()> {
         "Idle for a minute, CPU (% of a core)",
         (running.cpu()? - cpu).div_duration_f64(MINUTE) * 100.0,
     );
-    println!("  requests: {:?}", api.requests().await?.since(&requests));
+    println!(
+        "  requests, the kubelet's included: {}",
+        api.requests().await?.since(&requests)
+    );
     Ok(())
 }

@@ -20,6 +20,7 @@ const STARTS: usize = 21;
 const EMPTY_ROUNDS: usize = 1000;
 const FILLINGS: usize = 4;
 const BURSTS: usize = 11;
+const COLD_BURSTS: usize = 3;
 const BURST_WIDTH: usize = 32;
 
 #[derive(Default)]
@@ -39,6 +40,7 @@ struct Trial {
     idle_memory: f64,
     idle_heap: f64,
     bare_calls: Samples,
+    first_filling_ms: Option<f64>,
     costs: Costs,
 }
 
@@ -51,9 +53,10 @@ pub async fn measure(api: &Api, subjects: &[Subject]) -> Result<()> {
 
     for round in 0..EMPTY_ROUNDS {
         let claim = &claims[round % FULL_NODE];
-        least.empty.time(floor::prepare(api, claim)).await?;
-        floor::unprepare(claim)?;
         for trial in &mut trials {
+            // Before each driver, so that none runs in another's wake.
+            least.empty.time(floor::prepare(api, claim)).await?;
+            floor::unprepare(claim)?;
             trial.cycle(round % FULL_NODE).await?;
         }
     }
@@ -89,9 +92,34 @@ pub async fn measure(api: &Api, subjects: &[Subject]) -> Result<()> {
         least.bursts.median_ms(),
     );
     print("  CPU for 440 (s)", least.cpu.as_secs_f64());
-    let columns: Result<Vec<_>> = trials.iter().map(|trial| trial.column(&least)).collect();
-    compare(&columns?);
+    let mut columns = Vec::new();
+    for (trial, subject) in trials.into_iter().zip(subjects) {
+        let (mut column, claims) = (trial.column(&least)?, trial.claims.clone());
+        drop(trial);
+        let cold = cold_bursts(subject, &claims).await?;
+        column.push((
+            "110 prepares, 32 at a time, just after a start, median (ms)",
+            cold.median_ms(),
+        ));
+        columns.push(column);
+    }
+    compare(&columns);
     Ok(())
+}
+
+/// As after a reboot: no connections or threads are ready, and wasdra has no spare files.
+async fn cold_bursts(subject: &Subject, claims: &[ClaimRef]) -> Result<Samples> {
+    let mut samples = Samples::default();
+    for _ in 0..COLD_BURSTS {
+        let _running = subject.start()?;
+        sleep(Duration::from_secs(2)).await;
+        let client = subject.client().await?;
+        samples
+            .time(burst(claims, async |claim| client.prepare_one(claim).await))
+            .await?;
+        unprepare_all(&client, claims).await?;
+    }
+    Ok(samples)
 }
 
 fn starts(subjects: &[Subject]) -> Result<Vec<Samples>> {
@@ -139,6 +167,7 @@ impl Trial {
             claims,
             starts,
             bare_calls: Samples::default(),
+            first_filling_ms: None,
             costs: Costs::default(),
         })
     }
@@ -160,6 +189,8 @@ impl Trial {
         }
         unprepare_all(&self.client, &self.claims).await?;
         self.costs.cpu += self.running.cpu()? - before;
+        self.first_filling_ms
+            .get_or_insert(self.costs.filling.median_ms());
         Ok(())
     }
 
@@ -195,10 +226,23 @@ impl Trial {
             ),
             ("  p99 (ms)", filling.quantile_ms(0.99)),
             (
+                "  median over the floor's",
+                filling.median_ms() / floor.filling.median_ms(),
+            ),
+            (
+                "  median of the first filling alone (ms)",
+                self.first_filling_ms.unwrap_or(f64::NAN),
+            ),
+            (
                 "110 prepares, 32 at a time, median (ms)",
                 bursts.median_ms(),
             ),
+            (
+                "  over the GETs alone",
+                bursts.median_ms() / floor.bursts.median_ms(),
+            ),
             ("CPU for 440 prepares and unprepares (s)", cpu.as_secs_f64()),
+            ("  over the floor's", cpu.div_duration_f64(floor.cpu)),
             (
                 "Start to registration socket, median (ms)",
                 self.starts.median_ms(),

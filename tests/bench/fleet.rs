@@ -27,7 +27,7 @@ pub async fn requests(api: &Api) -> Result<()> {
     let mut before = api.requests().await?;
     let mut report = async |when: &str| -> Result<()> {
         let now = api.requests().await?;
-        println!("{HOSTS} hosts, requests {when}: {:?}", now.since(&before));
+        println!("{HOSTS} hosts, requests {when}: {}", now.since(&before));
         before = now;
         Ok(())
     };

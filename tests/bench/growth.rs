@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -14,6 +14,8 @@ use crate::api::{Api, SLICES};
 use crate::calls::unprepare_all;
 use crate::figures::print;
 use crate::subject::Subject;
+
+const DEVICES_PER_SLICE: usize = 128;
 
 pub async fn all(api: &Api, cycles: usize) -> Result<()> {
     claims(api, cycles).await?;
@@ -83,29 +85,12 @@ async fn devices(api: &Api, count: usize) -> Result<()> {
     };
     let begun = Instant::now();
     let running = config("a")?.start()?;
-    // Counting the slices by a list of one is cheap beside listing 10,000 devices again and again.
-    let count_slices = async || -> Result<u64> {
-        let list: Value = api
-            .send("GET", &format!("{SLICES}?limit=1"), None)
-            .await?
-            .parse()?;
-        Ok(list["metadata"]["remainingItemCount"]
-            .as_u64()
-            .unwrap_or_default())
-    };
-    let mut seen = count_slices().await?;
-    let mut last_change = Instant::now();
-    while last_change.elapsed() < Duration::from_secs(2) {
-        sleep(Duration::from_millis(20)).await;
-        let now = count_slices().await?;
-        if std::mem::replace(&mut seen, now) != now {
-            last_change = Instant::now();
-        }
-    }
+    all_published(api, count).await?;
+    let publishing = begun.elapsed();
     api.devices(&driver, count).await?;
     print(
         &format!("Start to {count} devices published (s)"),
-        (last_change - begun).as_secs_f64(),
+        publishing.as_secs_f64(),
     );
     print("  the host's CPU (s)", running.cpu()?.as_secs_f64());
     print("  resident memory (MB)", running.megabytes("VmRSS")?);
@@ -114,11 +99,41 @@ async fn devices(api: &Api, count: usize) -> Result<()> {
     config("b")?;
     sleep(Duration::from_secs(4)).await;
     println!(
-        "  requests when one device changes: {:?}",
+        "  requests when one device changes: {}",
         api.requests().await?.since(&requests)
+    );
+
+    let wiped = Instant::now();
+    api.wipe(&driver).await?;
+    all_published(api, count).await?;
+    print(
+        "  from a wipe until all are back (s)",
+        wiped.elapsed().as_secs_f64(),
     );
     drop(running);
     api.wipe(&driver).await
+}
+
+/// Counts the slices by a list of one, which is cheap beside listing 10,000 devices again and again.
+async fn all_published(api: &Api, devices: usize) -> Result<()> {
+    let begun = Instant::now();
+    loop {
+        let list: Value = api
+            .send("GET", &format!("{SLICES}?limit=1"), None)
+            .await?
+            .parse()?;
+        let more = list["metadata"]["remainingItemCount"]
+            .as_u64()
+            .unwrap_or_default();
+        if more + 1 >= devices.div_ceil(DEVICES_PER_SLICE) as u64 {
+            return Ok(());
+        }
+        ensure!(
+            begun.elapsed().as_secs() < 120,
+            "not all slices were published"
+        );
+        sleep(Duration::from_millis(20)).await;
+    }
 }
 
 async fn drivers(api: &Api) -> Result<()> {

@@ -19,15 +19,16 @@ use wasdra_harness::{Component, Node};
 use self::api::Api;
 use self::subject::{BINARY_VARIABLE, Subject};
 
+/// Measures wasdra on a real node. It needs root, and takes about 10 minutes after the release build
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
-    /// A shell command that starts another DRA driver with at least 110 devices, to measure too.
-    /// It runs on the node, with NODE_NAME and KUBECONFIG set
+    /// Another DRA driver to measure in the part `calls`: a program's absolute path, and arguments
+    /// that give it at least 110 devices. It runs on the node, with NODE_NAME and KUBECONFIG set
     #[arg(long, value_name = "COMMAND", requires = "peer_driver")]
     peer: Option<String>,
     /// That driver's name
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", requires = "peer")]
     peer_driver: Option<String>,
     /// The wasdra binary to measure, such as the image's in target/wasdra-static
     /// [default: the release build]
@@ -55,11 +56,17 @@ struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
+    /// Start, prepare, CPU and memory, beside the floor and a peer
     Calls,
+    /// What a fault policy adds to a call, and its swap
     Policy,
+    /// A minute with nothing to do
     Idle,
+    /// How soon slices follow a hot-plug and a wipe
     Reactions,
+    /// Many claims, cycles, devices and drivers
     Growth,
+    /// The requests of 100 hosts to one API server
     Fleet,
 }
 

@@ -29,9 +29,10 @@ pub async fn all(api: &Api) -> Result<()> {
     let (mut plugs, mut wipes) = (Samples::default(), Samples::default());
     for round in 1..=ROUNDS {
         let count = round as usize + 1;
-        sleep(Duration::from_millis(500)).await;
         plug(round)?;
         plugs.time(api.devices(DRIVER, count)).await?;
+        // A host that has only just written would skip its random wait.
+        sleep(Duration::from_secs(1)).await;
         api.wipe(DRIVER).await?;
         wipes.time(api.devices(DRIVER, count)).await?;
     }

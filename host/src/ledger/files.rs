@@ -15,6 +15,8 @@ use crate::sync::lock;
 const SPARE_PREFIX: &str = ".spare-";
 /// Above the 110 pods of a full node.
 const MAX_SPARES: usize = 128;
+/// A larger spare is dropped, so that one large record does not slow all later ones.
+const MAX_PADDING: u64 = 4096;
 
 /// Writes and removes JSON files durably, each whole or not at all.
 pub struct RecordFiles {
@@ -52,12 +54,16 @@ impl RecordFiles {
     /// An absent file is a success.
     pub fn remove(&self, name: &str) -> Result<()> {
         let spare = format!("{SPARE_PREFIX}{:032x}", fastrand::u128(..));
-        let has_room = lock(&self.spares).len() < MAX_SPARES;
-        if !has_room || self.folder.put_away(name, &spare).is_err() {
+        if self.folder.put_away(name, &spare).is_err() {
             return self.folder.remove(name, Durability::Synced);
         }
         self.folder.sync()?;
-        lock(&self.spares).push(spare);
+        let mut spares = lock(&self.spares);
+        if spares.len() < MAX_SPARES {
+            spares.push(spare);
+        } else {
+            fs::remove_file(self.folder.path().join(spare)).ok();
+        }
         Ok(())
     }
 
@@ -65,6 +71,10 @@ impl RecordFiles {
         let path = self.folder.path().join(spare);
         let old = fs::symlink_metadata(&path)?;
         ensure!(old.is_file() && old.nlink() == 1, "it has another name");
+        ensure!(
+            old.len() <= json.len() as u64 + MAX_PADDING,
+            "it is too large"
+        );
         // A change of length would have to be committed, and JSON may end in spaces.
         let mut padded = json.to_vec();
         padded.resize(json.len().max(old.len().try_into()?), b' ');
@@ -119,6 +129,16 @@ mod tests {
         files.remove("a").unwrap();
         files.write("b", b"[2]").unwrap();
         assert_eq!(folder.read("backup").unwrap().unwrap(), b"[1]");
+    }
+
+    #[test]
+    fn a_large_record_does_not_swell_the_next() {
+        let (_place, folder, files) = open();
+        files.write("a", &[b'1'; 5000]).unwrap();
+        files.remove("a").unwrap();
+        files.write("b", b"[2]").unwrap();
+        assert_eq!(folder.read("b").unwrap().unwrap(), b"[2]");
+        assert_eq!(folder.all_names().unwrap(), ["b"]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
@@ -67,17 +67,32 @@ impl Locks {
             names,
             file: None,
         };
-        let cannot_lock = || format!("cannot lock {}", self.path.display());
-        let file = held.file.insert(self.open().with_context(cannot_lock)?);
-        // Every host takes the bytes in one order, so two never wait for each other.
-        for name in &held.names {
-            while !try_lock(file, offset(name)?).with_context(cannot_lock)? {
-                still_wanted()?;
-                std::thread::sleep(POLL);
-            }
-        }
+        held.file = Some(self.lock_bytes(&held.names, &still_wanted)?);
         still_wanted()?;
         Ok(held)
+    }
+
+    fn lock_bytes(
+        &self,
+        names: &BTreeSet<String>,
+        still_wanted: impl Fn() -> Result<()>,
+    ) -> Result<File> {
+        let cannot_lock = || format!("cannot lock {}", self.path.display());
+        loop {
+            let file = self.open().with_context(cannot_lock)?;
+            // Every host takes the bytes in one order, so two never wait for each other.
+            for name in names {
+                while !try_lock(&file, offset(name)?).with_context(cannot_lock)? {
+                    still_wanted()?;
+                    std::thread::sleep(POLL);
+                }
+            }
+            // A lock on a file that was deleted during the wait keeps nobody out.
+            if file.metadata().with_context(cannot_lock)?.nlink() > 0 {
+                return Ok(file);
+            }
+            still_wanted()?;
+        }
     }
 
     /// Opened anew each time, since a lock belongs to the open file and ends with it.
@@ -153,6 +168,22 @@ mod tests {
         assert!(!can_take(&here, "a") && !can_take(&there, "a"));
         drop(held);
         assert!(can_take(&there, "a") && can_take(&here, "a"));
+    }
+
+    #[test]
+    fn a_waiter_moves_to_the_new_file_if_the_old_one_was_deleted() {
+        let folder = tempfile::tempdir().unwrap();
+        let (here, there) = (Locks::new(folder.path()), Locks::new(folder.path()));
+        let name = || BTreeSet::from(["a".to_owned()]);
+        let first = Cell::new(Some(here.acquire(name(), || Ok(())).unwrap()));
+        let delete_and_release = || {
+            if let Some(_held) = first.take() {
+                fs::remove_file(&here.path)?;
+            }
+            Ok(())
+        };
+        let _second = there.acquire(name(), delete_and_release).unwrap();
+        assert!(!try_lock(&here.open().unwrap(), offset("a").unwrap()).unwrap());
     }
 
     #[test]

@@ -30,6 +30,9 @@ use crate::folder::{Durability, Folder};
 use crate::model::{ClaimUid, DeviceId};
 use crate::sync::lock;
 
+/// For a read to be torn, another host must remove the record and write another meanwhile.
+const MAX_REREADS: usize = 3;
+
 /// One driver's state folder.
 pub struct Ledger {
     pub kept: Kept,
@@ -263,12 +266,15 @@ impl Ledger {
 
     /// Another host may use the file for its next record while it is being read, which is no damage.
     fn read_stamped(&self, uid: &ClaimUid) -> (Option<Stamp>, Result<Option<Record>>) {
-        loop {
-            let (stamp, read) = (self.stamp(uid), self.read(uid));
-            if read.is_ok() || self.stamp(uid) == stamp {
-                return (stamp, read);
+        let read = || (self.stamp(uid), self.read(uid));
+        let mut last = read();
+        for _ in 0..MAX_REREADS {
+            if last.1.is_ok() || last.0.is_some() && self.stamp(uid) == last.0 {
+                break;
             }
+            last = read();
         }
+        last
     }
 
     fn read(&self, uid: &ClaimUid) -> Result<Option<Record>> {

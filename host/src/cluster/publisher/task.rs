@@ -26,6 +26,9 @@ const FAILURES_BEFORE_A_PROBLEM: u32 = 4;
 const SETTLE: Duration = Duration::from_millis(200);
 /// Spreads the answers of many nodes to one wipe as far as the promised two seconds allow.
 const SPREAD: Duration = Duration::from_secs(1);
+/// With more slices than this the spread narrows, to leave time for the writes.
+const SLICES_AT_FULL_SPREAD: u32 = 16;
+const NODE_FRESH_FOR: Duration = Duration::from_secs(1);
 const LEAD_CHECK: Duration = Duration::from_millis(500);
 /// A watch that ends sooner than this is not reopened at once.
 const STEADY_WATCH: Duration = Duration::from_secs(5);
@@ -44,8 +47,8 @@ pub struct Task {
     gate: Arc<dyn PublishGate>,
     reporter: Reporter,
     node_uid: Option<String>,
-    /// Whether the Node was looked up just before this round of writes.
-    node_is_fresh: bool,
+    /// When the Node was looked up, during the first round of writes after a list.
+    node_seen: Option<Instant>,
     write_backoff: Backoff,
     watch_backoff: Backoff,
 }
@@ -63,7 +66,7 @@ impl Task {
             gate,
             reporter,
             node_uid: None,
-            node_is_fresh: false,
+            node_seen: None,
             write_backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             watch_backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
         }
@@ -97,10 +100,10 @@ impl Task {
     async fn follow(&mut self) -> Result<ApiError> {
         let mut mirror = Mirror::list(&self.target).await?;
         self.look_up_node().await?;
-        self.node_is_fresh = true;
+        self.node_seen = Some(Instant::now());
         loop {
             let leads = self.converge(&mut mirror).await?;
-            self.node_is_fresh = false;
+            self.node_seen = None;
             self.write_backoff.reset();
             if let Err(error) = self.await_change(&mut mirror, leads).await {
                 return Ok(error);
@@ -172,7 +175,10 @@ impl Task {
             .steps
             .iter()
             .any(|step| matches!(step, Step::Create(_)));
-        let node_is_new = creates && !self.node_is_fresh && self.look_up_node().await?;
+        let just_seen = self
+            .node_seen
+            .is_some_and(|seen| seen.elapsed() < NODE_FRESH_FOR);
+        let node_is_new = creates && !just_seen && self.look_up_node().await?;
         if node_is_new || self.inventory.has_changed().unwrap_or(false) {
             let fresh = self.plan(mirror).await?;
             *plan = self.without_dropped_fields(mirror, fresh).await?;
@@ -226,9 +232,8 @@ impl Task {
             match news {
                 News::Changed => {
                     self.watch_backoff.reset();
-                    wake.get_or_insert_with(|| {
-                        Instant::now() + SETTLE + SPREAD.mul_f64(fastrand::f64())
-                    });
+                    let spread = spread(mirror.slice_count(), quiet_since.elapsed());
+                    wake.get_or_insert(Instant::now() + SETTLE + spread.mul_f64(fastrand::f64()));
                 }
                 News::Nothing => {}
                 News::Ended => {
@@ -279,6 +284,13 @@ impl Task {
     }
 }
 
+/// The longest random wait before a change is put right. One that a new watch reports at once may
+/// have waited already.
+fn spread(slices: usize, watched_for: Duration) -> Duration {
+    let slices = u32::try_from(slices).unwrap_or(u32::MAX);
+    (SPREAD * SLICES_AT_FULL_SPREAD / slices.max(SLICES_AT_FULL_SPREAD)).min(watched_for)
+}
+
 /// The server objects to this slice, not to writes as such.
 fn is_rejection(error: &ApiError) -> bool {
     matches!(error.code(), Some(400 | 413 | 422))
@@ -290,4 +302,17 @@ fn step_failed(step: &Step, error: ApiError) -> anyhow::Error {
 
 fn summary(step: &Step) -> Value {
     json!({"verb": step.verb(), "slice": step.name(), "pool": step.pool()})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_spread_narrows_for_many_slices_and_for_a_new_watch() {
+        let long = Duration::from_secs(60);
+        assert_eq!(spread(0, long), SPREAD);
+        assert_eq!(spread(80, long), SPREAD / 5);
+        assert_eq!(spread(1, Duration::ZERO), Duration::ZERO);
+    }
 }
