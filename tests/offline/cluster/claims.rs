@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use futures::future::select_all;
 use serde_json::json;
 use wasdra::cluster::Cluster;
 use wasdra::model::{ClaimRef, ClaimSource, DeviceId, DeviceStatus, FetchError};
@@ -36,6 +37,29 @@ fn each_prepare_costs_one_get_on_a_connection_that_is_reused() {
     assert_eq!(requests.len(), 20);
     let connections: HashSet<_> = requests.iter().map(|request| request.connection).collect();
     assert!(connections.len() < 10, "{connections:?}");
+}
+
+#[test]
+fn claims_that_get_no_answer_hold_up_no_other() {
+    let (api, cluster, claim) = connect();
+    let (driver, stuck) = (
+        SIM.parse().unwrap(),
+        api.add_claim("stuck", SIM, &["gpu-1"]),
+    );
+    api.delay(
+        "GET",
+        "resourceclaims/stuck",
+        Duration::from_secs(600),
+        1000,
+    );
+    block_on(async {
+        let stuck = select_all((0..32).map(|_| cluster.fetch(&driver, &stuck)));
+        tokio::select! {
+            biased;
+            _ = stuck => panic!("the other claim had to wait"),
+            fetched = cluster.fetch(&driver, &claim) => fetched.unwrap(),
+        }
+    });
 }
 
 #[test]
