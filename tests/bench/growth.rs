@@ -54,7 +54,8 @@ async fn claims(api: &Api, cycles: usize) -> Result<()> {
             running.megabytes("VmRSS")?,
         );
     }
-    Ok(())
+    drop(running);
+    api.wipe(&subject.driver).await
 }
 
 async fn cycle(client: &DraClient, claim: &ClaimRef, times: usize) -> Result<()> {
@@ -83,6 +84,10 @@ async fn devices(api: &Api, count: usize) -> Result<()> {
             &[json!({"module": "builtin:sim", "name": driver, "settings": {"devices": kinds}})],
         )
     };
+    ensure!(
+        slice_count(api).await? == 0,
+        "another driver's slices would be counted"
+    );
     let begun = Instant::now();
     let running = config("a")?.start()?;
     all_published(api, count).await?;
@@ -114,26 +119,26 @@ async fn devices(api: &Api, count: usize) -> Result<()> {
     api.wipe(&driver).await
 }
 
-/// Counts the slices by a list of one, which is cheap beside listing 10,000 devices again and again.
+/// Counts every driver's slices by a list of one, which is cheap beside listing 10,000 devices again
+/// and again. The server gives no count for a list with a selector.
+async fn slice_count(api: &Api) -> Result<usize> {
+    let path = format!("{SLICES}?limit=1");
+    let list: Value = api.send("GET", &path, None).await?.parse()?;
+    let listed = list["items"].as_array().map_or(0, Vec::len);
+    let more = list["metadata"]["remainingItemCount"].as_u64();
+    Ok(listed + usize::try_from(more.unwrap_or_default())?)
+}
+
 async fn all_published(api: &Api, devices: usize) -> Result<()> {
     let begun = Instant::now();
-    loop {
-        let list: Value = api
-            .send("GET", &format!("{SLICES}?limit=1"), None)
-            .await?
-            .parse()?;
-        let more = list["metadata"]["remainingItemCount"]
-            .as_u64()
-            .unwrap_or_default();
-        if more + 1 >= devices.div_ceil(DEVICES_PER_SLICE) as u64 {
-            return Ok(());
-        }
+    while slice_count(api).await? < devices.div_ceil(DEVICES_PER_SLICE) {
         ensure!(
             begun.elapsed().as_secs() < 120,
             "not all slices were published"
         );
         sleep(Duration::from_millis(20)).await;
     }
+    Ok(())
 }
 
 async fn drivers(api: &Api) -> Result<()> {
