@@ -1,7 +1,5 @@
 //! Gets a claim, and cuts it down to one driver's part.
 
-use std::time::Duration;
-
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::Method;
@@ -17,10 +15,6 @@ use crate::model::{
 };
 
 const CLAIMS_PER_PAGE: usize = 250;
-/// Each GET in flight needs a connection, and a TLS handshake costs more than a short wait.
-pub(super) const CONCURRENT_GETS: usize = 4;
-/// After this a GET goes out of turn, so that slow claims hold up no other.
-const LONGEST_WAIT_FOR_TURN: Duration = Duration::from_millis(100);
 
 impl ClaimSource for Cluster {
     fn fetch<'a>(
@@ -84,7 +78,6 @@ impl ClaimSource for Cluster {
 impl Cluster {
     pub(super) async fn get_claim(&self, namespace: &str, name: &str) -> Result<Value, ApiError> {
         let path = claim_path(namespace, name);
-        let _turn = tokio::time::timeout(LONGEST_WAIT_FOR_TURN, self.claim_turns.acquire()).await;
         with_retries(|| self.resource_request(Method::GET, &path, None)).await
     }
 }

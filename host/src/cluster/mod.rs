@@ -19,7 +19,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use tokio::sync::Semaphore;
 
 pub use check::check_inventory;
 pub use claims::parse_claim;
@@ -34,7 +33,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Cluster {
     client: kube::Client,
     served: Arc<tokio::sync::Mutex<Option<discovery::Served>>>,
-    claim_turns: Arc<Semaphore>,
 }
 
 impl Cluster {
@@ -72,7 +70,6 @@ impl Cluster {
                 .try_into()
                 .context("cannot set up a client for the API server")?,
             served: Arc::default(),
-            claim_turns: Arc::new(Semaphore::new(claims::CONCURRENT_GETS)),
         })
     }
 
