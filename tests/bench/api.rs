@@ -96,7 +96,7 @@ impl Api {
     }
 
     /// The requests that the server has finished, and the watches that are open, from its own
-    /// metrics. Those for nodes include the kubelet's.
+    /// metrics. Those for nodes include the kubelet's. Discovery is not counted.
     pub async fn requests(&self) -> Result<Requests> {
         let mut counts = BTreeMap::new();
         let metrics = self.send("GET", "/metrics", None).await?;
@@ -107,12 +107,10 @@ impl Api {
                 Some("apiserver_longrunning_requests") => "open ",
                 _ => continue,
             };
-            let subject = match (label("resource"), label("subresource")) {
-                (Some(kind @ ("resourceslices" | "resourceclaims" | "nodes" | "events")), _) => {
-                    kind
-                }
-                (Some(""), Some(path)) if path == "/version" || path.starts_with("/apis") => path,
-                _ => continue,
+            let Some(subject @ ("resourceslices" | "resourceclaims" | "nodes" | "events")) =
+                label("resource")
+            else {
+                continue;
             };
             let count: f64 = line
                 .rsplit(' ')
