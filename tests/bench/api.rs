@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use wasdra::cluster::Cluster;
-use wasdra::model::ClaimRef;
+use wasdra::internal::cluster::Cluster;
+use wasdra::internal::model::ClaimRef;
 
 pub const SLICES: &str = "/apis/resource.k8s.io/v1/resourceslices";
 const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";

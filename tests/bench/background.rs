@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 use tokio::time::sleep;
-use wasdra::admin::{AdminClient, Attachment, ModuleSource, Request, Upload};
+use wasdra::internal::admin::{AdminClient, Attachment, ModuleSource, Request, Upload};
 
 use crate::api::Api;
 use crate::figures::{Samples, print};
@@ -20,7 +20,7 @@ pub async fn policy(api: &Api) -> Result<()> {
     let admin = AdminClient::new(admin_socket(&subject.driver));
 
     // The same module twice, since the host trusts only its own copy to be quick.
-    let rules = wasdra::modules::builtin("rules")?.bytes;
+    let rules = wasdra::internal::source::builtin("rules")?.bytes;
     let as_file = ModuleSource::Attached(Attachment {
         origin: "rules.wasm".into(),
         bytes: rules.len(),

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
-use wasdra::model::ClaimRef;
-use wasdra::rehearsal::DraClient;
+use wasdra::internal::model::ClaimRef;
+use wasdra::internal::rehearsal::DraClient;
 
 use crate::api::Api;
 use crate::figures::{Column, Samples, compare, print};

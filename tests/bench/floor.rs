@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use wasdra::model::ClaimRef;
+use wasdra::internal::model::ClaimRef;
 
 use crate::api::Api;
 use crate::subject::KUBELET;

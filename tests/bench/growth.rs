@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::time::sleep;
-use wasdra::model::ClaimRef;
-use wasdra::rehearsal::DraClient;
+use wasdra::internal::model::ClaimRef;
+use wasdra::internal::rehearsal::DraClient;
 
 use crate::api::{Api, SLICES};
 use crate::calls::unprepare_all;

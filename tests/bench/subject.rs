@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
-use wasdra::rehearsal::DraClient;
+use wasdra::internal::rehearsal::DraClient;
 
 /// Holds the path of the binary under test.
 pub const BINARY_VARIABLE: &str = "BENCH_BINARY";

@@ -5,10 +5,10 @@ use anyhow::{Context, Result, bail, ensure};
 use super::server::Connection;
 use super::{Loaded, ModuleSource, Request, Upload, UploadLimits, status};
 use crate::agent::Agent;
-use crate::document::Document;
-use crate::faults::{CallFilter, LoadedPolicy};
+use crate::calls::{CallFilter, LoadedPolicy};
+use crate::guest::source::{Module, ModuleRef};
 use crate::model::DriverName;
-use crate::modules::{Module, ModuleRef};
+use crate::model::document::Document;
 
 pub(super) async fn run(agent: &Agent, request: Request, client: &mut Connection) -> Result<()> {
     let faults = agent.faults();

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::faults::CallFilter;
+use crate::calls::CallFilter;
 use crate::model::{Digest, DriverName, JsonObject};
 
 /// The size of a request's line. Modules and settings follow it, under their own limits.
@@ -20,13 +20,13 @@ pub enum Request {
         driver: Option<DriverName>,
         topology: bool,
     },
-    /// [`Calls`](crate::faults::Calls)
+    /// [`Calls`](crate::calls::Calls)
     Calls(CallFilter),
-    /// A list of [`CallRecord`](crate::faults::CallRecord) at each change, until the client leaves.
+    /// A list of [`CallRecord`](crate::calls::CallRecord) at each change, until the client leaves.
     Follow(CallFilter),
     /// The rule's ID.
     AddFault(JsonObject),
-    /// [`FaultList`](crate::faults::FaultList)
+    /// [`FaultList`](crate::calls::FaultList)
     ListFaults,
     RemoveFaults(Vec<String>),
     ClearFaults,

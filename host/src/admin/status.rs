@@ -6,15 +6,15 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::adapters::pod_resources::Pod;
+use crate::adapters::{Registration, plugin_device_ids, resource_name};
+use crate::agent::topology::{self, Zone};
 use crate::agent::{Agent, Served};
+use crate::calls::{CallFilter, CallRecord, Outcome, PolicyStatus};
 use crate::cluster::PublishStatus;
 use crate::driver::HeldClaim;
-use crate::faults::{CallFilter, CallRecord, Outcome, PolicyStatus};
-use crate::kubelet::pod_resources::Pod;
-use crate::kubelet::{Registration, plugin_device_ids, resource_name};
 use crate::model::{Api, DeviceId, Digest, DriverName, Health, Inventory, NodeName};
-use crate::problems::Problem;
-use crate::topology::{self, Zone};
+use crate::observe::problems::Problem;
 
 /// The state of a host.
 #[derive(Serialize, Deserialize)]

@@ -7,14 +7,14 @@ use anyhow::{Context, Result, ensure};
 
 use super::served::{Served, Source};
 use super::{Agent, overlap};
-use crate::config::{Config, DriverEntry, PolicyEntry};
+use crate::agent::config::{Config, DriverEntry, PolicyEntry};
+use crate::calls::LoadedPolicy;
+use crate::claims::ledger::Ledger;
 use crate::driver::{Catalog, Driver, Version, state_dir};
-use crate::faults::LoadedPolicy;
-use crate::ledger::Ledger;
+use crate::guest::source::ModuleRef;
 use crate::model::{Api, Digest, DriverName};
-use crate::modules::ModuleRef;
 use crate::observe::metrics;
-use crate::sync::lock;
+use crate::os::sync::lock;
 
 /// What the host was last told to run. Holding it is the right to add, swap or remove a driver.
 #[derive(Default)]

@@ -2,11 +2,14 @@
 
 mod apply;
 mod backend;
+pub mod config;
+pub mod labels;
 mod options;
 mod overlap;
 mod retire;
 mod served;
 mod shared_pools;
+pub mod topology;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -23,18 +26,18 @@ pub use served::Served;
 pub use shared_pools::SharedPools;
 
 use self::apply::Wanted;
-use crate::config::{Config, DriverEntry};
-use crate::document::Document;
+use crate::adapters::PodResources;
+use crate::agent::config::{Config, DriverEntry};
+use crate::calls::Faults;
 use crate::driver::{Environment, NodeIdentity, Version};
-use crate::faults::Faults;
-use crate::kubelet::PodResources;
+use crate::guest::Sandbox;
+use crate::guest::source::{Fetcher, Module, ModuleRef};
+use crate::model::document::Document;
 use crate::model::text::quoted;
 use crate::model::{DriverName, Health, Inventory};
-use crate::modules::{Fetcher, Module, ModuleRef};
+use crate::observe::problems::Problems;
 use crate::observe::{DriverGauges, Observed, metrics};
-use crate::problems::Problems;
-use crate::sandbox::Sandbox;
-use crate::sync::lock;
+use crate::os::sync::lock;
 
 /// How often what failed to load is tried again.
 const UPKEEP: Duration = Duration::from_secs(30);

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::kubelet::{EndpointArgs, EndpointOptions};
-use crate::labels::LabelArgs;
+use crate::adapters::{EndpointArgs, EndpointOptions};
+use crate::agent::labels::LabelArgs;
+use crate::guest::source::Fetcher;
+use crate::guest::source::oci::RegistryArgs;
+use crate::guest::{Sandbox, SandboxOptions};
 use crate::model::{Limits, NodeName, PodUid};
-use crate::modules::Fetcher;
-use crate::oci::RegistryArgs;
-use crate::sandbox::{Sandbox, SandboxOptions};
 
 /// All that stays fixed while a host runs.
 #[derive(Clone)]

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 
 use super::Agent;
 use super::served::{Served, Source};
+use crate::claims::ledger::{Kept, Presence};
 use crate::driver::{Version, state_dir};
-use crate::folder::Folder;
-use crate::ledger::{Kept, Presence};
+use crate::guest::source::ModuleRef;
 use crate::model::{Digest, DriverName};
-use crate::modules::ModuleRef;
-use crate::sync::lock;
+use crate::os::folder::Folder;
+use crate::os::sync::lock;
 
 /// A driver that this config once ran.
 pub(super) struct Remembered {

@@ -9,14 +9,14 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::{Agent, Backend};
+use crate::adapters::{Endpoint, Registration};
+use crate::agent::config::DriverEntry;
+use crate::agent::labels::{self, LabelKeeper};
+use crate::calls::Gate;
 use crate::cluster::{PublishGate, PublishStatus, Publisher, Scope};
-use crate::config::DriverEntry;
 use crate::driver::{Driver, Version};
-use crate::faults::Gate;
-use crate::kubelet::{Endpoint, Registration};
-use crate::labels::{self, LabelKeeper};
 use crate::model::{Api, Digest, Grants};
-use crate::sync::lock;
+use crate::os::sync::lock;
 
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -11,15 +11,15 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::AgentOptions;
+use crate::agent::config::{Config, DriverEntry};
 use crate::cluster::{Cluster, PublishGate, Publisher, Scope};
-use crate::config::{Config, DriverEntry};
 use crate::driver::{Catalog, NodeIdentity, Rescan, Version};
+use crate::guest::Sandbox;
+use crate::guest::source::Fetcher;
 use crate::model::{Api, DriverName, Inventory};
-use crate::modules::Fetcher;
+use crate::observe::problems::Problems;
 use crate::observe::{DriverGauges, Observed};
-use crate::problems::Problems;
-use crate::sandbox::Sandbox;
-use crate::sync::lock;
+use crate::os::sync::lock;
 
 /// The publisher of each configured driver's shared pools.
 pub struct SharedPools {

@@ -7,18 +7,18 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::output;
+use crate::guest::source::oci::RegistryArgs;
+use crate::guest::source::{self, Fetcher, ModuleRef};
+use crate::guest::{self, Sandbox, SandboxOptions};
 use crate::model::Limits;
 use crate::model::text::one_line;
-use crate::modules::{self, Fetcher, ModuleRef};
-use crate::oci::RegistryArgs;
-use crate::sandbox::{self, Sandbox, SandboxOptions};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Compile modules ahead of time, for `run --precompiled-dir`
     Precompile(Box<PrecompileArgs>),
     /// Compile standard input to standard output, as a host's child process
-    #[command(name = sandbox::COMPILE_COMMAND, hide = true)]
+    #[command(name = guest::COMPILE_COMMAND, hide = true)]
     CompileModule,
 }
 
@@ -53,7 +53,7 @@ async fn precompile(args: PrecompileArgs) -> Result<()> {
     } = args;
     if references.is_empty() {
         references.extend(
-            modules::builtin_names()
+            source::builtin_names()
                 .into_iter()
                 .map(|name| ModuleRef::Builtin(name.to_string())),
         );
@@ -83,6 +83,6 @@ fn compile_module() -> Result<()> {
     let mut wasm = Vec::new();
     io::stdin().read_to_end(&mut wasm)?;
     let mut output = io::stdout().lock();
-    output.write_all(&sandbox::compile(&wasm)?)?;
+    output.write_all(&guest::compile(&wasm)?)?;
     Ok(output.flush()?)
 }

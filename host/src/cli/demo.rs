@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::print;
-use crate::config::{Config, DriverEntry};
-use crate::document::Document;
+use crate::agent::config::{Config, DriverEntry};
+use crate::model::document::Document;
 use crate::model::{ClaimConfig, ClaimRef, ConfigSource, DeviceId};
-use crate::rehearsal::{self, Registered, Rehearsal};
+use crate::tools::rehearsal::{self, Registered, Rehearsal};
 
 const MODULE: &str = "builtin:sim";
 const FAULT: &str = "the GPU fell off the bus";

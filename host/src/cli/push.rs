@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::output::{self, Format, OutputArgs};
+use crate::guest::source::oci::{self, RegistryArgs};
+use crate::guest::source::{Fetcher, ModuleRef};
 use crate::model::Limits;
-use crate::modules::{Fetcher, ModuleRef};
-use crate::oci::{self, RegistryArgs};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

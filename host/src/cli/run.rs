@@ -9,19 +9,19 @@ use anyhow::{Context, Result, bail};
 use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::adapters::EndpointArgs;
 use crate::admin::AdminServer;
+use crate::agent::config::{Config, ConfigFile, GuestArgs, PolicyEntry};
+use crate::agent::labels::LabelArgs;
+use crate::agent::topology::{self, TopologyArgs};
 use crate::agent::{Agent, AgentOptions, Backend, SharedPools};
 use crate::cluster::{Cluster, Scope};
-use crate::config::{Config, ConfigFile, GuestArgs, PolicyEntry};
-use crate::document::Document;
-use crate::kubelet::EndpointArgs;
-use crate::labels::LabelArgs;
+use crate::guest::source::ModuleRef;
+use crate::guest::source::oci::RegistryArgs;
+use crate::model::document::Document;
 use crate::model::{Limits, NodeName, PodUid, parse_time};
-use crate::modules::ModuleRef;
+use crate::observe::problems::Problems;
 use crate::observe::{self, Observed};
-use crate::oci::RegistryArgs;
-use crate::problems::Problems;
-use crate::topology::{self, TopologyArgs};
 
 const RETRY_FAILED_LOADS: Duration = Duration::from_secs(30);
 

@@ -8,9 +8,9 @@ use kube::client::Body;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
-use super::backoff::Backoff;
 use super::{Cluster, text};
 use crate::model::text::{clipped, one_line};
+use crate::os::backoff::Backoff;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Leaves a prepare half of the kubelet's 45 seconds.

@@ -13,7 +13,7 @@ use super::api::with_retries;
 use super::{Cluster, timestamp};
 use crate::model::NodeName;
 use crate::model::text::clipped;
-use crate::problems::{Problem, Problems};
+use crate::observe::problems::{Problem, Problems};
 
 /// Events about an object without a namespace belong in `default`.
 const PATH: &str = "/api/v1/namespaces/default/events";

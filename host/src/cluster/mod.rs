@@ -3,7 +3,7 @@
 //! Objects travel as raw JSON. Typed structs would drop the fields that each Kubernetes release adds.
 
 mod api;
-mod backoff;
+
 mod check;
 mod claims;
 mod discovery;

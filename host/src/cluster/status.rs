@@ -7,11 +7,11 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::api::{ApiError, with_retries};
-use super::backoff::Backoff;
 use super::claims::{claim_path, results};
 use super::{Cluster, items, text, timestamp};
 use crate::model::text::{one_line, quoted};
 use crate::model::{ClaimRef, DeviceStatus, DriverName, JsonObject, StatusDropped};
+use crate::os::backoff::Backoff;
 
 const MAX_CONFLICTS: u32 = 8;
 const MAX_CONDITIONS: usize = 8;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::attempt::Attempt;
 use super::store::{ReadOnly, Unrecorded};
 use super::{Driver, OWN_DEADLINE};
-use crate::cdi::check_edits;
+use crate::claims::cdi::check_edits;
 use crate::model::{
     Allocation, BoundClaim, Claim, ClaimRef, DeviceId, Edits, JsonObject, Selection,
 };

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tokio_util::task::TaskTracker;
 
-use crate::ledger::{Held, Locks};
-use crate::sandbox::{CallEnv, ClaimStore, GuestError};
-use crate::sync::lock;
+use crate::claims::ledger::{Held, Locks};
+use crate::guest::{CallEnv, ClaimStore, GuestError};
+use crate::os::sync::lock;
 
 /// The sandbox stops a guest at its limit. One that is still running this much later is blocked.
 const STUCK_AFTER_LIMIT: Duration = Duration::from_secs(1);

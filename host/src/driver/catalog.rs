@@ -10,8 +10,8 @@ use tokio_util::task::TaskTracker;
 use super::Version;
 use super::attempt::Attempt;
 use super::store::ReadOnly;
+use crate::claims::ledger::Ledger;
 use crate::cluster::check_inventory;
-use crate::ledger::Ledger;
 use crate::model::{Device, DeviceId, Inventory};
 
 /// A version together with its valid inventory, so that the two are always swapped as one.

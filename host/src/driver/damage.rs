@@ -8,11 +8,11 @@ use anyhow::{Result, bail};
 
 use super::attempt::Attempt;
 use super::{Driver, HeldClaim};
-use crate::ledger::Record;
+use crate::claims::ledger::Record;
 use crate::model::{
     Allocation, BoundClaim, Claim, ClaimRef, ClaimUid, Device, DeviceId, FetchError, JsonObject,
 };
-use crate::sync::lock;
+use crate::os::sync::lock;
 
 const FIND_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::attempt::Attempt;
 use super::{Catalog, Driver, Rescan, Version};
 use crate::model::{Digest, Inventory};
-use crate::sync::lock;
+use crate::os::sync::lock;
 
 const OLDER_RESCAN: Duration = Duration::from_secs(5);
 

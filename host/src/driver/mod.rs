@@ -37,15 +37,15 @@ pub use rescan::Rescan;
 pub use version::{NodeIdentity, Version};
 
 use self::attempt::Attempt;
-use crate::cdi::CdiFiles;
-use crate::ledger::{Held, Ledger, Phase};
+use crate::claims::cdi::CdiFiles;
+use crate::claims::ledger::{Held, Ledger, Phase};
+use crate::guest::Sandbox;
 use crate::model::{
     Api, ClaimRef, ClaimSource, ClaimUid, Consumer, DeviceId, Digest, DriverName, Inventory,
     NodeName, PodSource,
 };
-use crate::problems::Problems;
-use crate::sandbox::Sandbox;
-use crate::sync::{blocking, lock};
+use crate::observe::problems::Problems;
+use crate::os::sync::{blocking, lock};
 
 /// The kubelet's own deadline, used for work that the host starts by itself.
 const OWN_DEADLINE: Duration = Duration::from_secs(45);

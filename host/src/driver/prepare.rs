@@ -11,13 +11,13 @@ use super::attempt::Attempt;
 use super::catalog::UnknownDevice;
 use super::store::Intent;
 use super::{Driver, Version};
-use crate::cdi::Spec;
-use crate::ledger::{Phase, Record};
+use crate::claims::cdi::Spec;
+use crate::claims::ledger::{Phase, Record};
 use crate::model::{
     AnsweredDevice, BoundClaim, Claim, ClaimRef, ClaimUid, DeviceId, FetchError, PreparedDevice,
     RepeatReason,
 };
-use crate::sync::lock;
+use crate::os::sync::lock;
 
 /// The prepares that have arrived and not ended, so that an unprepare can overtake them for good.
 #[derive(Default)]

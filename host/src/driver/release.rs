@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::{Driver, HeldClaim};
-use crate::ledger::Record;
+use crate::claims::ledger::Record;
 use crate::model::text::one_line;
 use crate::model::{ClaimRef, ClaimUid, Consumer, FetchError, PodRef};
 

@@ -10,10 +10,10 @@ use tracing::Instrument;
 use super::attempt::Attempt;
 use super::catalog::UnknownDevice;
 use super::{Catalog, Driver};
-use crate::ledger::{Phase, Record};
+use crate::claims::ledger::{Phase, Record};
 use crate::model::{BoundClaim, ClaimUid, RepeatReason};
-use crate::sync::lock;
-use crate::watch::PathWatch;
+use crate::os::sync::lock;
+use crate::os::watch::PathWatch;
 
 /// Catches what raises no event, and retries what failed.
 const FULL_CHECK: Duration = Duration::from_secs(10);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::Catalog;
-use crate::watch::PathWatch;
+use crate::os::watch::PathWatch;
 
 /// Lets the burst of changes that one plugged device causes end.
 const SETTLE: Duration = Duration::from_millis(100);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::Driver;
-use crate::ledger::{Phase, Record};
+use crate::claims::ledger::{Phase, Record};
 use crate::model::{DeviceStatus, StatusDropped};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);

@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
 
-use crate::ledger::{Ledger, Record};
+use crate::claims::ledger::{Ledger, Record};
+use crate::guest::ClaimStore;
 use crate::model::{BoundClaim, ClaimUid};
-use crate::sandbox::ClaimStore;
-use crate::sync::lock;
+use crate::os::sync::lock;
 
 /// For `prepare` and `unprepare`. The intent reaches the disk only once the guest is about to
 /// change something, so a guest that changes nothing costs one record.

@@ -9,7 +9,7 @@ use tracing::Instrument;
 use super::attempt::Attempt;
 use super::store::Intent;
 use super::{Driver, Version};
-use crate::ledger::{Phase, Record};
+use crate::claims::ledger::{Phase, Record};
 use crate::model::{ClaimRef, ClaimUid};
 
 impl Driver {

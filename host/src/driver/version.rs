@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::config::DriverEntry;
-use crate::document::Document;
-use crate::ledger::{Kept, KeptVersion};
+use crate::agent::config::DriverEntry;
+use crate::claims::ledger::{Kept, KeptVersion};
+use crate::guest::source::{Module, ModuleRef};
+use crate::guest::{DriverGuest, GuestContext, Sandbox, World, grants_lacking};
+use crate::model::document::Document;
 use crate::model::{Api, Description, Digest, DriverName, Grants, NodeName};
-use crate::modules::{Module, ModuleRef};
-use crate::sandbox::{DriverGuest, GuestContext, Sandbox, World, grants_lacking};
-use crate::sync::blocking;
+use crate::os::sync::blocking;
 
 /// The node, as guests learn it.
 #[derive(Debug, Clone)]

@@ -3,6 +3,7 @@
 mod claim;
 mod description;
 mod device;
+pub mod document;
 mod edits;
 mod limits;
 mod names;

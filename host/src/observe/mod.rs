@@ -1,6 +1,7 @@
 //! The read-only port of `--listen`: liveness, readiness and Prometheus metrics.
 
 pub mod metrics;
+pub mod problems;
 mod server;
 
 pub use server::{bind, serve};

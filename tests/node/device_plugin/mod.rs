@@ -1,7 +1,7 @@
 //! The device plugin API on a real kubelet.
 
 use serde_json::Value;
-use wasdra::kubelet::PodResources;
+use wasdra::internal::adapters::PodResources;
 use wasdra_harness::{Component, Host, Node, Pod, wait_until};
 
 const ROUTES: [(&str, &[&str]); 2] = [

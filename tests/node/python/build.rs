@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use wasdra::model::Digest;
+use wasdra::internal::model::Digest;
 use wasdra_harness::command::CommandExt;
 use wasdra_harness::folders::{self, repository};
 

@@ -241,7 +241,7 @@ fn every_bundled_guest_passes() {
             "bad-settings",
         ),
     ];
-    for name in wasdra::modules::builtin_names() {
+    for name in wasdra::internal::source::builtin_names() {
         assert!(
             cases.iter().any(|(known, ..)| *known == name),
             "{name} is not checked"

@@ -10,8 +10,11 @@ fn without_settings_it_shows_the_module_and_runs_no_discovery() {
     let shown: Value =
         serde_json::from_str(&succeed(wasdra().args(["inspect", &path, "-o", "json"]))).unwrap();
     assert_eq!(shown["world"], "driver");
-    assert_eq!(shown["witVersion"], wasdra::model::WIT_VERSION);
-    assert_eq!(shown["digest"], wasdra::model::Digest::of(&bytes).as_str());
+    assert_eq!(shown["witVersion"], wasdra::internal::model::WIT_VERSION);
+    assert_eq!(
+        shown["digest"],
+        wasdra::internal::model::Digest::of(&bytes).as_str()
+    );
     assert_eq!(shown["size"], bytes.len());
     assert_eq!(shown["name"], "misbehave");
     assert!(shown.get("devices").is_none());

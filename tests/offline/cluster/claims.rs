@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::future::select_all;
 use serde_json::json;
-use wasdra::cluster::Cluster;
-use wasdra::model::{ClaimRef, ClaimSource, DeviceId, DeviceStatus, FetchError};
+use wasdra::internal::cluster::Cluster;
+use wasdra::internal::model::{ClaimRef, ClaimSource, DeviceId, DeviceStatus, FetchError};
 
 use super::run_sim;
 use crate::support::fake_api::FakeApi;

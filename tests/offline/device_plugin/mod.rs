@@ -5,7 +5,7 @@ mod registration;
 mod resources;
 
 use serde_json::{Value, json};
-use wasdra::rehearsal::PluginClient;
+use wasdra::internal::rehearsal::PluginClient;
 
 use crate::support::host::{Host, Node, block_on, wait_until};
 

@@ -1,7 +1,7 @@
 //! What `ListAndWatch` says, as devices and whole groups come and go.
 
 use serde_json::json;
-use wasdra::kubelet::pod_resources::{Container, PluginDevices, Pod, Resources};
+use wasdra::internal::adapters::pod_resources::{Container, PluginDevices, Pod, Resources};
 
 use super::{GPU, one_gpu, plugin, sim, swap, wait_listed};
 use crate::kubelet::host_sockets;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
-use wasdra::model::Health;
+use wasdra::internal::model::Health;
 
 use super::{Bench, assert_fails, assert_has, column};
 use crate::support::host::{SIM, block_on, wait_until};

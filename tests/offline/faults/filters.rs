@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use wasdra::model::ClaimRef;
+use wasdra::internal::model::ClaimRef;
 
 use super::{Bench, assert_has, column};
 use crate::support::host::{SIM, block_on, wait_until};

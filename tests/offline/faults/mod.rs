@@ -13,7 +13,7 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
 use serde_json::Value;
-use wasdra::model::{AnsweredDevice, ClaimRef};
+use wasdra::internal::model::{AnsweredDevice, ClaimRef};
 
 use crate::support::host::{Host, Node, SIM, block_on};
 

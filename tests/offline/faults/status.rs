@@ -1,8 +1,10 @@
 //! `wasdra status` and `wasdra release`.
 
 use serde_json::{Value, json};
-use wasdra::kubelet::pod_resources::{ClaimDevice, Container, PluginDevices, Pod, Resources};
-use wasdra::model::DeviceId;
+use wasdra::internal::adapters::pod_resources::{
+    ClaimDevice, Container, PluginDevices, Pod, Resources,
+};
+use wasdra::internal::model::DeviceId;
 
 use super::{Bench, assert_has, column};
 use crate::support::host::{NODE_NAME, SIM, wait_until};
@@ -41,7 +43,7 @@ fn status_names_the_claim_and_the_container_that_hold_a_device() {
         driver["registration"]["registered"] == true && driver["slices"]["published"] == true
     });
     let driver = &bench.json(&format!("status --driver {SIM}"))["drivers"][0];
-    let digest = wasdra::modules::builtin("sim").unwrap().digest;
+    let digest = wasdra::internal::source::builtin("sim").unwrap().digest;
     assert_eq!(driver["digest"], digest.as_str());
     assert_eq!(driver["devices"][0]["containers"], json!([]));
     assert_eq!(driver["devices"][1]["claims"], json!(["default/a"]));

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use serde_json::json;
-use wasdra::admin::{AdminClient, Attachment, Loaded, ModuleSource, Request, Upload};
-use wasdra::model::Digest;
+use wasdra::internal::admin::{AdminClient, Attachment, Loaded, ModuleSource, Request, Upload};
+use wasdra::internal::model::Digest;
 use wasdra_harness::test_guest;
 
 use super::{Bench, assert_has, words};

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use wasdra::model::Health;
+use wasdra::internal::model::Health;
 
 use super::hardware::{adapter, pci, usb_controller, vfio_nodes};
 use super::{HOSTDEV, empty_machine, plug, unplug};

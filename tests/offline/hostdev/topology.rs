@@ -1,5 +1,5 @@
 use serde_json::json;
-use wasdra::kubelet::pod_resources::{Container, Pod, Resources};
+use wasdra::internal::adapters::pod_resources::{Container, Pod, Resources};
 
 use super::hardware::{pci, vfio_nodes};
 use super::{HOSTDEV, empty_machine, fuse, plug};

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use wasdra::config::{Config, DriverEntry};
-use wasdra::model::DeviceId;
-use wasdra::rehearsal::{self, NODE_NAME, Rehearsal};
+use wasdra::internal::config::{Config, DriverEntry};
+use wasdra::internal::model::DeviceId;
+use wasdra::internal::rehearsal::{self, NODE_NAME, Rehearsal};
 
 use crate::support::host::{SIM, block_on, succeed, wasdra};
 

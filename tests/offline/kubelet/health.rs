@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use wasdra::model::Health::{self, Healthy, Unhealthy};
-use wasdra::rehearsal::HealthReports;
+use wasdra::internal::model::Health::{self, Healthy, Unhealthy};
+use wasdra::internal::rehearsal::HealthReports;
 
 use super::sim;
 use crate::support::host::{Node, SIM, block_on, wait_until};

@@ -5,7 +5,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
 use std::time::Duration;
 
-use wasdra::rehearsal::DraClient;
+use wasdra::internal::rehearsal::DraClient;
 
 use super::{host_sockets, sim};
 use crate::support::host::{Node, SIM, block_on, wait_until};

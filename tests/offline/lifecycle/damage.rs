@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use wasdra::model::ClaimRef;
+use wasdra::internal::model::ClaimRef;
 
 use super::workshop::Workshop;
 use crate::support::host::Host;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::future::{join, join_all};
 use serde_json::Value;
-use wasdra::model::ClaimRef;
-use wasdra::rehearsal::DraClient;
+use wasdra::internal::model::ClaimRef;
+use wasdra::internal::rehearsal::DraClient;
 
 use super::workshop::{Workshop, brisk_settings, knob};
 use crate::support::host::block_on;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use wasdra::model::ClaimRef;
+use wasdra::internal::model::ClaimRef;
 
 use super::workshop::{Workshop, brisk_settings, knob};
 use crate::support::host::{Host, block_on};

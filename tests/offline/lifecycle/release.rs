@@ -3,8 +3,8 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use wasdra::kubelet::pod_resources::Pod;
-use wasdra::model::ClaimRef;
+use wasdra::internal::adapters::pod_resources::Pod;
+use wasdra::internal::model::ClaimRef;
 
 use super::workshop::Workshop;
 use crate::support::host::wait_until;

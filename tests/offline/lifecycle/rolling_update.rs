@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use futures::future::join;
-use wasdra::rehearsal::DraClient;
+use wasdra::internal::rehearsal::DraClient;
 
 use super::workshop::{DRIVER, Workshop, brisk_settings};
 use crate::support::host::{Host, block_on, wait_for, wait_until};

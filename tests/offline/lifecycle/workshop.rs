@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use wasdra::model::{AnsweredDevice, ClaimRef};
-use wasdra::rehearsal::DraClient;
+use wasdra::internal::model::{AnsweredDevice, ClaimRef};
+use wasdra::internal::rehearsal::DraClient;
 use wasdra_harness::test_guest;
 
 use crate::support::host::{Host, Node, block_on, wait_for, wait_until};

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use wasdra::model::{Api, BoundClaim, DeviceId, Limits, Prepared};
-use wasdra::modules::Module;
-use wasdra::sandbox::{
+use wasdra::internal::guest::{
     CallEnv, ClaimStore, Compiled, DriverGuest, GuestContext, GuestError, Sandbox, SandboxOptions,
 };
+use wasdra::internal::model::{Api, BoundClaim, DeviceId, Limits, Prepared};
+use wasdra::internal::source::Module;
 
 use crate::support::host::block_on;
 
@@ -105,7 +105,7 @@ impl Cage {
     pub fn load(&self, name: &str) -> Compiled {
         // Taking turns, only the first test compiles.
         static TURN: Mutex<()> = Mutex::new(());
-        let _turn = wasdra::sync::lock(&TURN);
+        let _turn = wasdra::internal::os::lock(&TURN);
         block_on(self.sandbox.load(&module(name))).unwrap()
     }
 
@@ -161,7 +161,7 @@ pub fn claim() -> BoundClaim {
         name: "dev-0".into(),
     };
     BoundClaim {
-        claim: wasdra::rehearsal::claim("c", &[device]),
+        claim: wasdra::internal::rehearsal::claim("c", &[device]),
         devices: vec![Arc::default()],
     }
 }

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use wasdra::model::Limits;
-use wasdra::modules::Module;
-use wasdra::sandbox::{Compiled, Sandbox, SandboxOptions, World};
+use wasdra::internal::guest::{Compiled, Sandbox, SandboxOptions, World};
+use wasdra::internal::model::Limits;
+use wasdra::internal::source::Module;
 
 use super::cage::{Cage, assert_says, module};
 use crate::support::host::{block_on, succeed, wasdra};

@@ -1,8 +1,8 @@
 //! What a guest can put into containers, and onto the Node.
 
 use serde_json::{Value, json};
-use wasdra::model::{Edits, Selection};
-use wasdra::sandbox::GuestError;
+use wasdra::internal::guest::GuestError;
+use wasdra::internal::model::{Edits, Selection};
 
 use super::cage::{Cage, STATE, assert_says};
 

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use wasdra::model::{Api, Limits};
-use wasdra::sandbox::{CallEnv, PolicyEvent};
+use wasdra::internal::guest::{CallEnv, PolicyEvent};
+use wasdra::internal::model::{Api, Limits};
 
 use super::cage::{Cage, assert_says, claim, patient};
 

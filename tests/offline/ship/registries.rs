@@ -4,9 +4,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
-use wasdra::model::{Digest, Limits};
-use wasdra::modules::builtin;
-use wasdra::oci::{self, RegistryArgs};
+use wasdra::internal::model::{Digest, Limits};
+use wasdra::internal::oci::{self, RegistryArgs};
+use wasdra::internal::source::builtin;
 
 use super::registry::{LOGIN, Registry};
 use crate::support::host::{Node, block_on, fail, succeed};

@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 
 use serde_json::json;
 use tempfile::TempDir;
-use wasdra::model::Digest;
+use wasdra::internal::model::Digest;
 use wasdra_harness::packages::{conda, debian, on_path};
 
 use crate::support::host::{succeed, wait_for, wasdra};

@@ -16,8 +16,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
-use wasdra::model::{AnsweredDevice, ClaimRef};
-use wasdra::rehearsal::{self, DraClient, Kubelet};
+use wasdra::internal::model::{AnsweredDevice, ClaimRef};
+use wasdra::internal::rehearsal::{self, DraClient, Kubelet};
 
 use super::fake_api::FakeApi;
 

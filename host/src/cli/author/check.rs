@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::check::{self, CheckOptions, Finding, Outcome, Report, Subject};
 use crate::cli::output::{self, Format};
 use crate::model::text::{lines, one_line};
+use crate::tools::check::{self, CheckOptions, Finding, Outcome, Report, Subject};
 
 const INDENT: &str = "\n      ";
 

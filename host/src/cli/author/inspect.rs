@@ -7,14 +7,14 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::check::{Loaded, Subject};
 use crate::cli::output::{self, Format, OutputArgs};
 use crate::cluster::{check_inventory, render_slices};
 use crate::driver::Version;
+use crate::guest::{CallEnv, World};
 use crate::model::text::{lines, one_line};
 use crate::model::{Description, Device, Digest, Inventory, NodeName};
-use crate::sandbox::{CallEnv, World};
-use crate::sync::blocking;
+use crate::os::sync::blocking;
+use crate::tools::check::{Loaded, Subject};
 
 #[derive(clap::Args)]
 pub struct InspectArgs {
@@ -22,7 +22,7 @@ pub struct InspectArgs {
     #[arg(long)]
     slices: bool,
     /// The node that the guest is told it runs on
-    #[arg(long, env = "NODE_NAME", value_name = "NAME", default_value = crate::rehearsal::NODE_NAME)]
+    #[arg(long, env = "NODE_NAME", value_name = "NAME", default_value = crate::tools::rehearsal::NODE_NAME)]
     node_name: NodeName,
     #[command(flatten)]
     output: OutputArgs,

@@ -9,13 +9,13 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::output::{self, OutputArgs};
-use crate::check::{CheckOptions, Subject, counted};
-use crate::config::GuestArgs;
+use crate::agent::config::GuestArgs;
+use crate::guest::source::oci::RegistryArgs;
+use crate::guest::source::{Fetcher, ModuleRef};
+use crate::guest::{Sandbox, SandboxOptions};
 use crate::model::Limits;
 use crate::model::text::one_line;
-use crate::modules::{Fetcher, ModuleRef};
-use crate::oci::RegistryArgs;
-use crate::sandbox::{Sandbox, SandboxOptions};
+use crate::tools::check::{CheckOptions, Subject, counted};
 
 /// Where a host on this node would keep its own files, which no guest may reach.
 const HOST_FOLDERS: [&str; 5] = [
@@ -141,7 +141,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             inspect::run(&subject.fetch().await?, has_settings, options).await?;
         }
         Command::Capture { subject, folder } => {
-            let captured = crate::check::capture(&subject.fetch().await?, &folder).await?;
+            let captured = crate::tools::check::capture(&subject.fetch().await?, &folder).await?;
             let folder = one_line(&folder.display().to_string());
             ensure!(
                 captured.is_faithful,

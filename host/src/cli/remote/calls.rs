@@ -8,8 +8,8 @@ use tokio::time::timeout;
 
 use super::listed;
 use crate::admin::{AdminClient, Request};
+use crate::calls::{CallFilter, CallRecord, Calls, MethodCount};
 use crate::cli::output::{Format, OutputArgs, print, print_json, table};
-use crate::faults::{CallFilter, CallRecord, Calls, MethodCount};
 use crate::model::parse_time;
 use crate::model::text::one_line;
 

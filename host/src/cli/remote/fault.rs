@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::admin::{AdminClient, Request};
+use crate::calls::{FaultList, Point, PolicyStatus};
 use crate::cli::output::{Format, OutputArgs, print, print_json, table};
-use crate::faults::{FaultList, Point, PolicyStatus};
 use crate::model::JsonObject;
 use crate::model::text::{lines, one_line};
 

@@ -6,12 +6,12 @@ use anyhow::Result;
 use bytes::Bytes;
 
 use crate::admin::{AdminClient, Attachment, Loaded, ModuleSource, Request, Upload, UploadLimits};
+use crate::agent::config::parse_pin;
 use crate::cli::output::{Format, OutputArgs, print, print_json};
-use crate::config::parse_pin;
-use crate::document::read_limited;
+use crate::guest::source::{Fetcher, ModuleRef};
+use crate::model::document::read_limited;
 use crate::model::text::one_line;
 use crate::model::{Digest, DriverName};
-use crate::modules::{Fetcher, ModuleRef};
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {

@@ -5,11 +5,11 @@ use anyhow::Result;
 use super::calls::call_table;
 use super::{fault, listed};
 use crate::admin::{AdminClient, DriverStatus, Request, Status};
+use crate::agent::topology::Zone;
 use crate::cli::output::{Format, OutputArgs, print, print_json, table};
 use crate::model::text::one_line;
 use crate::model::{DriverName, Health};
-use crate::problems::Problem;
-use crate::topology::Zone;
+use crate::observe::problems::Problem;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {

@@ -14,10 +14,10 @@ use tokio_util::codec::{Decoder, LinesCodec};
 
 use super::Target;
 use crate::cluster::api::{ApiError, escaped};
-use crate::cluster::backoff::jittered;
 use crate::cluster::discovery::Served;
 use crate::cluster::slices::{FieldSupport, Found, Step, to_wire};
 use crate::cluster::{Cluster, text};
+use crate::os::backoff::jittered;
 
 const LONGEST_WATCH: Duration = Duration::from_secs(600);
 /// A watch that outlives the time asked of the server by this much has lost its connection.

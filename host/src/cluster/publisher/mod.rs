@@ -19,7 +19,7 @@ use super::api::with_retries;
 use super::slices::Step;
 use super::{Cluster, Scope};
 use crate::model::{DriverName, Inventory};
-use crate::problems::Problems;
+use crate::observe::problems::Problems;
 
 /// What the rest of the host has to say about writes.
 pub trait PublishGate: Send + Sync {

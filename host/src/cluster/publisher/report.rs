@@ -6,7 +6,7 @@ use super::PublishStatus;
 use crate::cluster::slices::{FieldSupport, TAINTS};
 use crate::model::DriverName;
 use crate::observe::metrics;
-use crate::problems::Problems;
+use crate::observe::problems::Problems;
 
 const FAILED: &str = "PublishFailed";
 const DROPPED: &str = "FieldsDropped";

@@ -14,10 +14,10 @@ use super::mirror::{Mirror, News};
 use super::report::Reporter;
 use super::{PublishGate, Target};
 use crate::cluster::api::ApiError;
-use crate::cluster::backoff::{Backoff, jittered};
 use crate::cluster::slices::{Plan, Step, Wanted, plan};
 use crate::cluster::text;
 use crate::model::Inventory;
+use crate::os::backoff::{Backoff, jittered};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);

@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use wasdra::model::ClaimRef;
+use wasdra::internal::model::ClaimRef;
 
 use self::store::Store;
 

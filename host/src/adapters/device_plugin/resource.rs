@@ -1,0 +1,112 @@
+//! How one extended resource is registered: by a call to the kubelet, or by its plugin watcher.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::BoxFuture;
+use tokio::sync::watch;
+use tonic::service::Routes;
+
+use super::offers::Offer;
+use super::service::{OPTIONS, PluginService};
+use crate::adapters::client::{connect, failure, within};
+use crate::adapters::endpoint::Shared;
+use crate::adapters::options::hashed_prefix;
+use crate::adapters::proto::device_plugin::RegisterRequest;
+use crate::adapters::proto::device_plugin::registration_client::RegistrationClient;
+use crate::adapters::proto::registration::PluginInfo;
+use crate::adapters::registrar::{Plugin, Session};
+use crate::adapters::registration::RegistrationService;
+
+const API_VERSION: &str = "v1beta1";
+/// The kubelet takes up to ten seconds to dial back before it answers.
+const REGISTER_TIME: Duration = Duration::from_secs(30);
+
+pub struct Resource {
+    shared: Arc<Shared>,
+    name: String,
+    offer: watch::Receiver<Arc<Offer>>,
+}
+
+impl Resource {
+    pub fn new(shared: &Arc<Shared>, name: &str, offer: watch::Receiver<Arc<Offer>>) -> Self {
+        Self {
+            shared: shared.clone(),
+            name: name.to_owned(),
+            offer,
+        }
+    }
+
+    fn is_watched(&self) -> bool {
+        self.shared.options.args.device_plugin_watcher
+    }
+}
+
+impl Plugin for Resource {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.shared.options.plugin_socket(&self.name)
+    }
+
+    fn socket_prefixes(&self) -> Vec<String> {
+        vec![hashed_prefix(&self.name)]
+    }
+
+    fn routes(&self, session: &Session) -> Routes {
+        let routes = Routes::new(PluginService::server(
+            &self.shared,
+            &self.name,
+            &self.offer,
+            session,
+        ));
+        if !self.is_watched() {
+            return routes;
+        }
+        let info = PluginInfo {
+            r#type: "DevicePlugin".into(),
+            name: self.name(),
+            endpoint: self.socket().to_string_lossy().into_owned(),
+            supported_versions: vec![API_VERSION.into()],
+        };
+        routes.add_service(RegistrationService::server(&self.shared, info, session))
+    }
+
+    fn needs_listener(&self) -> bool {
+        true
+    }
+
+    fn kubelet_socket(&self) -> Option<PathBuf> {
+        (!self.is_watched()).then(|| self.socket().with_file_name("kubelet.sock"))
+    }
+
+    fn announce(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(within(REGISTER_TIME, async {
+            let Some(kubelet) = self.kubelet_socket() else {
+                return Ok(());
+            };
+            let request = RegisterRequest {
+                version: API_VERSION.into(),
+                endpoint: self
+                    .socket()
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into_owned(),
+                resource_name: self.name(),
+                options: Some(OPTIONS),
+            };
+            let mut client = RegistrationClient::new(connect(&kubelet).await?);
+            client
+                .register(request)
+                .await
+                .map_err(failure)
+                .context("the kubelet refused it")?;
+            Ok(())
+        }))
+    }
+}

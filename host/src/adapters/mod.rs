@@ -1,0 +1,20 @@
+//! The kubelet's sockets and protocols: thin adapters over a driver's [`Gate`](crate::calls::Gate).
+
+pub mod client;
+mod device_plugin;
+mod dra;
+mod endpoint;
+pub(crate) mod folder_watch;
+mod options;
+mod plugin_ids;
+pub mod pod_resources;
+pub mod proto;
+mod registrar;
+mod registration;
+pub(crate) mod socket;
+
+pub use endpoint::Endpoint;
+pub use options::{EndpointArgs, EndpointOptions};
+pub use plugin_ids::{plugin_device_ids, resource_name};
+pub use pod_resources::PodResources;
+pub use registrar::Registration;

@@ -1,0 +1,229 @@
+//! The config file.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::guest::source::ModuleRef;
+use crate::model::document::Document;
+use crate::model::{Api, Digest, DriverName, Grants, InvalidName, Limits};
+
+/// Each driver has its own sockets, file watches and API watch.
+const MAX_DRIVERS: usize = 100;
+
+/// The drivers and the policy.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Config {
+    pub drivers: Vec<DriverEntry>,
+    pub policy: Option<PolicyEntry>,
+}
+
+/// One driver, as the operator asked for it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct DriverEntry {
+    pub module: ModuleRef,
+    /// Only a bundled guest may go without.
+    pub name: Option<DriverName>,
+    pub api: Api,
+    pub sha256: Option<Digest>,
+    pub settings: Document,
+    /// If absent, a bundled guest gets what it asks for, and any other nothing.
+    pub grants: Option<Grants>,
+}
+
+impl DriverEntry {
+    /// The module with every default.
+    pub fn new(module: ModuleRef) -> Self {
+        Self {
+            module,
+            name: None,
+            api: Api::Dra,
+            sha256: None,
+            settings: Document::empty(),
+            grants: None,
+        }
+    }
+}
+
+/// The fault policy, as the operator asked for it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct PolicyEntry {
+    pub module: ModuleRef,
+    pub sha256: Option<Digest>,
+    pub settings: Document,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a mapping with `drivers`")]
+struct File {
+    // No default: a file caught empty while it is being saved must not remove every driver.
+    drivers: Vec<FileDriver>,
+    policy: Option<FilePolicy>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a mapping with `module`")]
+struct FileDriver {
+    module: ModuleRef,
+    name: Option<DriverName>,
+    api: Option<Api>,
+    sha256: Option<String>,
+    #[serde(default)]
+    settings: Value,
+    grants: Option<Grants>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a mapping with `module`")]
+struct FilePolicy {
+    module: ModuleRef,
+    sha256: Option<String>,
+    #[serde(default)]
+    settings: Value,
+}
+
+impl Config {
+    /// Reads a config file.
+    pub fn read(path: &Path, limits: &Limits) -> Result<Self> {
+        Self::from_document(
+            &Document::read(path, limits)?,
+            path.parent().unwrap_or(Path::new("")),
+        )
+    }
+
+    /// Takes relative module paths to start at `folder`.
+    pub fn from_document(document: &Document, folder: &Path) -> Result<Self> {
+        let file: File = document.deserialize()?;
+        let wrong =
+            |field: &str, message: &str| anyhow::Error::msg(document.explain(Some(field), message));
+        let source = |at: &str, module, sha256: Option<String>| -> Result<_> {
+            let module = match module {
+                ModuleRef::Stdin => bail!(wrong(
+                    &format!("{at}.module"),
+                    "standard input cannot be used here"
+                )),
+                ModuleRef::Path(path) => ModuleRef::Path(folder.join(path)),
+                other => other,
+            };
+            let pin = sha256.as_deref().map(parse_pin).transpose();
+            Ok((
+                module,
+                pin.map_err(|error| wrong(&format!("{at}.sha256"), &error.to_string()))?,
+            ))
+        };
+
+        if file.drivers.len() > MAX_DRIVERS {
+            bail!(wrong(
+                "drivers",
+                &format!("one host runs at most {MAX_DRIVERS} drivers")
+            ));
+        }
+        let mut config = Self::default();
+        for (index, driver) in file.drivers.into_iter().enumerate() {
+            let at = format!("drivers[{index}]");
+            let (module, sha256) = source(&at, driver.module, driver.sha256)?;
+            if driver.name.is_none() && !matches!(module, ModuleRef::Builtin(_)) {
+                bail!(wrong(
+                    &at,
+                    "a driver that is not bundled needs a `name`, such as gpu.example.com"
+                ));
+            }
+            let same = |other: &DriverEntry| {
+                other.name == driver.name && (other.name.is_some() || other.module == module)
+            };
+            if let Some(first) = config.drivers.iter().position(same) {
+                bail!(wrong(
+                    &at,
+                    &format!("has the same name as drivers[{first}]; give each its own `name`")
+                ));
+            }
+            let settings = document.part(&format!("{at}.settings"), driver.settings);
+            let (name, api, grants) = (driver.name, driver.api.unwrap_or_default(), driver.grants);
+            config.drivers.push(DriverEntry {
+                module,
+                name,
+                api,
+                sha256,
+                settings,
+                grants,
+            });
+        }
+        if let Some(policy) = file.policy {
+            let (module, sha256) = source("policy", policy.module, policy.sha256)?;
+            let settings = document.part("policy.settings", policy.settings);
+            config.policy = Some(PolicyEntry {
+                module,
+                sha256,
+                settings,
+            });
+        }
+        Ok(config)
+    }
+}
+
+/// Reads a digest as tools print it: in either case, with or without `sha256:`.
+pub fn parse_pin(text: &str) -> Result<Digest, InvalidName> {
+    text.to_ascii_lowercase()
+        .trim_start_matches("sha256:")
+        .parse()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config> {
+        Config::from_document(
+            &Document::parse("c.yaml", text.as_bytes(), &Limits::default())?,
+            Path::new("/etc/w"),
+        )
+    }
+
+    #[test]
+    fn a_relative_module_is_found_beside_the_file() {
+        let config = parse("drivers: [{module: a.wasm, name: a.example.com}]").unwrap();
+        assert_eq!(
+            config.drivers[0].module,
+            ModuleRef::Path("/etc/w/a.wasm".into())
+        );
+        assert_eq!(config.drivers[0].settings.json(), "{}");
+    }
+
+    #[test]
+    fn each_mistake_is_named_with_its_line_and_mend() {
+        for (text, place, mend) in [
+            ("", "c.yaml:", "missing field `drivers`"),
+            (
+                "drivers:\n- module: builtin:sim\n  setings: {}",
+                "c.yaml:3:",
+                "did you mean `settings`?",
+            ),
+            (
+                "drivers:\n- module: builtin:sim\n  api: deviceplugin",
+                "c.yaml:3:",
+                "did you mean `device-plugin`?",
+            ),
+            (
+                "drivers:\n- module: builtin:sim\n  name: GPU",
+                "c.yaml:3:",
+                "lower-case",
+            ),
+            ("drivers:\n- module: a.wasm", "c.yaml:2:", "needs a `name`"),
+            (
+                "drivers:\n- module: builtin:sim\n- module: builtin:sim",
+                "c.yaml:3:",
+                "its own `name`",
+            ),
+            (
+                "drivers: []\npolicy: {module: '-'}",
+                "c.yaml:2:",
+                "standard input",
+            ),
+        ] {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.starts_with(place) && error.contains(mend), "{error}");
+        }
+    }
+}

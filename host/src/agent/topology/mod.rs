@@ -1,0 +1,52 @@
+//! The CPUs and devices of each NUMA zone, for `wasdra status --topology` and for the node's
+//! NodeResourceTopology.
+
+mod numa;
+mod publisher;
+mod zones;
+
+use anyhow::Result;
+
+pub use publisher::{TopologyArgs, publish};
+pub use zones::{Cost, Resource, Zone};
+
+use crate::adapters::{plugin_device_ids, resource_name};
+use crate::agent::{Agent, Served};
+use crate::model::{Api, Health, NodeName};
+use zones::Slot;
+
+/// The node's zones as they are now. It fails if the kubelet does not answer.
+pub async fn of_agent(agent: &Agent) -> Result<Vec<Zone>> {
+    let kubelet = agent.pod_resources();
+    let (allocatable, pods) = tokio::try_join!(kubelet.allocatable(), kubelet.list())?;
+    let host_root = agent.options().host_root.clone();
+    let nodes = tokio::task::spawn_blocking(move || numa::read(&host_root)).await??;
+    let node_name = &agent.options().node_name;
+    let drivers = agent.drivers();
+    let own = drivers.iter().flat_map(|served| slots(served, node_name));
+    Ok(zones::count(&nodes, &allocatable, &pods, own.collect()))
+}
+
+/// A driver's devices. The kubelet's own list lacks those that are unhealthy or served by DRA.
+fn slots(served: &Served, node: &NodeName) -> Vec<Slot> {
+    let driver = served.driver();
+    let mut inventory = (**served.gate().inventory().borrow()).clone();
+    inventory.pools.retain(|pool| !pool.is_shared());
+    let claims = driver.claims();
+    let held: std::collections::HashSet<_> = claims.iter().flat_map(|c| &c.devices).collect();
+    let mut slots = Vec::new();
+    for (id, device) in inventory.devices() {
+        let ids = match driver.api() {
+            Api::Dra => vec![id.to_string()],
+            Api::DevicePlugin => plugin_device_ids(node, &id, device).collect(),
+        };
+        slots.extend(ids.into_iter().map(|slot_id| Slot {
+            resource: resource_name(driver.name(), device),
+            id: slot_id,
+            numa_nodes: device.numa_nodes.iter().map(|n| i64::from(*n)).collect(),
+            allocatable: device.health != Health::Unhealthy,
+            taken: held.contains(&id) && !device.allows_sharing(),
+        }));
+    }
+    slots
+}

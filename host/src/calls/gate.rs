@@ -1,0 +1,249 @@
+//! The one way from the kubelet to a driver: through the journal and the policy.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::future::join_all;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::journal::Ticket;
+use super::plan::Plan;
+use super::{Faults, Point, devices};
+use crate::driver::Driver;
+use crate::guest::PolicyClaim;
+use crate::model::{AnsweredDevice, ClaimRef, DeviceId, Inventory};
+
+/// The UID under which the `extra-claim` effect answers.
+const UNASKED_CLAIM: &str = "00000000-0000-0000-0000-000000000000";
+
+/// Each claim's UID and result, or the whole call's error.
+pub type ClaimAnswers<T> = Result<Vec<(String, Result<T, String>)>, String>;
+
+/// A call that names no claims.
+pub struct Call {
+    pub point: Point,
+    pub method: &'static str,
+    /// For the journal.
+    pub request: Value,
+    /// The devices that the call is about, for the policy.
+    pub devices: Vec<DeviceId>,
+}
+
+/// A driver as the kubelet and the API server see it: with the faults applied.
+pub struct Gate {
+    driver: Arc<Driver>,
+    faults: Arc<Faults>,
+    inventory: watch::Receiver<Arc<Inventory>>,
+    _device_faults: AbortOnDropHandle<()>,
+}
+
+impl Gate {
+    pub fn new(driver: Arc<Driver>, faults: Arc<Faults>) -> Arc<Self> {
+        let (inventory, task) =
+            devices::follow(driver.name().clone(), driver.inventory(), faults.clone());
+        Arc::new(Self {
+            driver,
+            faults,
+            inventory,
+            _device_faults: task,
+        })
+    }
+
+    pub fn driver(&self) -> &Arc<Driver> {
+        &self.driver
+    }
+
+    /// The driver's inventory after the `device` faults.
+    pub fn inventory(&self) -> watch::Receiver<Arc<Inventory>> {
+        self.inventory.clone()
+    }
+
+    /// The `publish` point: whether a round of writes to the slices may go ahead.
+    pub async fn before_publish(&self, request: Value) -> Result<(), String> {
+        let call = Call {
+            point: Point::Publish,
+            method: "PublishResourceSlices",
+            request,
+            devices: Vec::new(),
+        };
+        self.call(call, async { Ok(()) }).await
+    }
+
+    /// Serves a call that names no claims. `work` is not polled if a fault comes in its way.
+    pub async fn call<T: Serialize>(
+        &self,
+        call: Call,
+        work: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
+        let journal = self.faults.journal();
+        let name = self.driver.name();
+        let ticket = journal.open(name, call.point, call.method, &[], &call.request);
+        let result = match self.faults.admit(&ticket, Vec::new(), call.devices).await {
+            Ok(plan) => {
+                let result = work.await;
+                plan.lost_reply.map_or(result, Err)
+            }
+            Err(error) => Err(error),
+        };
+        match &result {
+            Ok(answer) => ticket.answered(answer, &[]),
+            Err(error) => ticket.failed(error),
+        }
+        result
+    }
+
+    /// Prepares the claims side by side.
+    pub async fn prepare(
+        &self,
+        method: &'static str,
+        claims: Vec<ClaimRef>,
+        deadline: Instant,
+    ) -> ClaimAnswers<Vec<AnsweredDevice>> {
+        let ticket = self.open(Point::Prepare, method, &claims);
+        let mut pending: Vec<_> = (claims.iter())
+            .map(|claim| self.driver.begin_prepare(claim.clone(), deadline))
+            .collect();
+        let plan = if self.faults.has_policy() {
+            let devices = join_all(pending.iter_mut().map(|claim| claim.devices())).await;
+            self.admit(&ticket, &claims, devices).await
+        } else {
+            Ok(Plan::default())
+        };
+        let plan = match plan {
+            Ok(plan) => plan,
+            Err(error) => return fail(ticket, error),
+        };
+        let plan = &plan;
+        let work = pending.into_iter().enumerate();
+        let work = work.map(|(index, mut claim)| async move {
+            if plan.is_late(index) {
+                claim.refetch();
+            }
+            let mut devices = claim.run().await?;
+            if plan.claim(index).bad_cdi_id {
+                let id = format!("wasdra.{}/claim=injected-fault", self.driver.name());
+                for device in &mut devices {
+                    device.cdi_ids.push(id.clone());
+                }
+            }
+            Ok(devices)
+        });
+        self.answer(ticket, plan, &claims, work.collect()).await
+    }
+
+    /// Unprepares the claims side by side.
+    pub async fn unprepare(
+        &self,
+        method: &'static str,
+        claims: Vec<ClaimRef>,
+        deadline: Instant,
+    ) -> ClaimAnswers<()> {
+        let ticket = self.open(Point::Unprepare, method, &claims);
+        let plan = if self.faults.has_policy() {
+            let devices = (claims.iter()).map(|claim| self.driver.devices_of(&claim.uid));
+            self.admit(&ticket, &claims, devices.collect()).await
+        } else {
+            Ok(Plan::default())
+        };
+        let plan = match plan {
+            Ok(plan) => plan,
+            Err(error) => return fail(ticket, error),
+        };
+        let work = (claims.iter()).map(|claim| self.driver.unprepare(claim, deadline));
+        self.answer(ticket, &plan, &claims, work.collect()).await
+    }
+
+    fn open(&self, point: Point, method: &'static str, claims: &[ClaimRef]) -> Ticket<'_> {
+        let journal = self.faults.journal();
+        let request = Claims { claims };
+        journal.open(self.driver.name(), point, method, claims, &request)
+    }
+
+    async fn admit(
+        &self,
+        ticket: &Ticket<'_>,
+        claims: &[ClaimRef],
+        devices: Vec<Vec<DeviceId>>,
+    ) -> Result<Plan, String> {
+        let claims = (claims.iter().zip(&devices))
+            .map(|(claim, devices)| PolicyClaim {
+                uid: claim.uid.to_string(),
+                namespace: claim.namespace.clone(),
+                name: claim.name.clone(),
+                devices: devices.iter().map(|device| device.name.clone()).collect(),
+            })
+            .collect();
+        self.faults.admit(ticket, claims, devices.concat()).await
+    }
+
+    /// Does each claim's work, as far as the plan allows, and words the answer as it says.
+    async fn answer<T: Serialize + Default>(
+        &self,
+        ticket: Ticket<'_>,
+        plan: &Plan,
+        claims: &[ClaimRef],
+        work: Vec<impl Future<Output = anyhow::Result<T>>>,
+    ) -> ClaimAnswers<T> {
+        let mut running = Vec::new();
+        for (index, work) in work.into_iter().enumerate() {
+            let plan = plan.claim(index);
+            running.push(async move {
+                self.faults.pause(plan.delay).await?;
+                match plan.error {
+                    Some(error) => Err(error),
+                    None => work.await.map_err(|error| format!("{error:#}")),
+                }
+            });
+        }
+        let results = join_all(running).await;
+        if let Some(error) = &plan.lost_reply {
+            return fail(ticket, error.clone());
+        }
+
+        let mut answers = Vec::new();
+        let mut errors = Vec::new();
+        for (index, (claim, result)) in claims.iter().zip(results).enumerate() {
+            if plan.claim(index).omit {
+                errors.push(Some("left out of the answer by a fault".to_owned()));
+            } else {
+                errors.push(result.as_ref().err().cloned());
+                answers.push((claim.uid.to_string(), result));
+            }
+        }
+        if plan.extra_claim {
+            answers.push((UNASKED_CLAIM.to_owned(), Ok(T::default())));
+        }
+
+        let claims: BTreeMap<_, _> = (answers.iter())
+            .map(|(uid, result)| match result {
+                Ok(devices) => (uid, ClaimAnswer::Devices(devices)),
+                Err(error) => (uid, ClaimAnswer::Error(error)),
+            })
+            .collect();
+        let errors: Vec<_> = errors.iter().map(Option::as_deref).collect();
+        ticket.answered(&Claims { claims }, &errors);
+        Ok(answers)
+    }
+}
+
+fn fail<T>(ticket: Ticket<'_>, error: String) -> Result<T, String> {
+    ticket.failed(&error);
+    Err(error)
+}
+
+/// A request or an answer, as the journal shows it.
+#[derive(Serialize)]
+struct Claims<T> {
+    claims: T,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum ClaimAnswer<'a, T> {
+    Devices(&'a T),
+    Error(&'a str),
+}

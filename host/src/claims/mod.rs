@@ -1,0 +1,4 @@
+//! The life of a claim.
+
+pub mod cdi;
+pub mod ledger;

@@ -1,0 +1,5 @@
+//! What a guest can do beyond computing.
+
+pub mod files;
+pub mod grants;
+pub mod imports;

@@ -1,0 +1,260 @@
+//! A guest's answers, checked and turned into the host's types.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::bindings::{device_types as wit, types};
+use crate::guest::capabilities::files::Files;
+use crate::guest::capabilities::grants::{CompiledGrants, check_edits, check_grants};
+use crate::guest::capabilities::imports::check_state;
+use crate::model::text::{clipped, one_line, quoted};
+use crate::model::{
+    Description, Device, Grants, Health, HookGrant, Inventory, JsonObject, Limits, MountGrant,
+    Pool, Prepared, PreparedDevice, Selection, is_dns_subdomain,
+};
+
+const MAX_NOTES: usize = 100;
+const MAX_WATCHES: usize = 1000;
+const MAX_TEXT_BYTES: usize = 1024;
+/// Well within what the ledger can read back once it has wrapped the value in a record.
+const MAX_JSON_DEPTH: usize = 32;
+/// The longest wait for a rescan, so that no deadline overflows.
+const MAX_RESCAN: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub fn description(answer: types::Description) -> Result<Description> {
+    let asked = answer.grants;
+    let grants = Grants {
+        read: asked.read,
+        write: asked.write,
+        devices: asked.devices,
+        mounts: (asked.mounts.into_iter())
+            .map(|mount| MountGrant {
+                path: mount.path,
+                writable: mount.writable,
+            })
+            .collect(),
+        hooks: (asked.hooks.into_iter())
+            .map(|hook| HookGrant {
+                path: hook.path,
+                args: hook.args,
+            })
+            .collect(),
+        groups: asked.groups,
+        labels: asked.labels,
+    };
+    check_grants(&grants).context("it asks for a malformed grant")?;
+    Ok(Description {
+        name: text(&answer.name, 128),
+        version: text(&answer.version, 128),
+        driver_name: answer.driver_name.map(|name| text(&name, 256)),
+        grants,
+        needs_unprepare: answer.needs_unprepare,
+        one_at_a_time: answer.one_at_a_time,
+    })
+}
+
+pub fn inventory(
+    answer: wit::Inventory,
+    node_name: &str,
+    rules: &CompiledGrants,
+    limits: &Limits,
+) -> Result<Inventory> {
+    let mut json = JsonReader::new(limits);
+    let mut pools = Vec::new();
+    for pool in answer.pools {
+        let name = if pool.name.is_empty() {
+            node_name.to_owned()
+        } else {
+            pool.name
+        };
+        let published = json
+            .object(&pool.published)
+            .with_context(|| format!("pool {}", quoted(&name)))?;
+        let devices = pool
+            .devices
+            .into_iter()
+            .map(|found| device(found, &mut json).map(Arc::new));
+        pools.push(Pool {
+            name,
+            published,
+            devices: devices.collect::<Result<_>>()?,
+        });
+    }
+
+    let mut notes = answer.notes;
+    let mut labels = BTreeMap::new();
+    for (key, value) in answer.labels {
+        ensure!(
+            rules.allows_label(&key),
+            "no `labels` grant covers the label {}",
+            quoted(&key)
+        );
+        // A value may come from odd hardware, which should not cost the node its devices.
+        if is_label(&key, &value) {
+            labels.insert(key, value);
+        } else if notes.len() <= MAX_NOTES {
+            notes.push(format!(
+                "left out {}={}, which is not a valid label",
+                quoted(&key),
+                quoted(&value)
+            ));
+        }
+    }
+    ensure!(
+        answer.watch.len() <= MAX_WATCHES,
+        "it watches more than {MAX_WATCHES} paths"
+    );
+    Ok(Inventory {
+        pools,
+        labels,
+        notes: notes
+            .iter()
+            .take(MAX_NOTES)
+            .map(|note| text(note, MAX_TEXT_BYTES))
+            .collect(),
+        watch: answer.watch,
+        rescan: answer
+            .rescan_ms
+            .map(|ms| Duration::from_millis(ms).min(MAX_RESCAN)),
+        ..Inventory::default()
+    })
+}
+
+fn device(device: wit::Device, json: &mut JsonReader) -> Result<Device> {
+    Ok(Device {
+        published: json
+            .object(&device.published)
+            .with_context(|| format!("device {}", quoted(&device.name)))?,
+        name: device.name,
+        health: match device.health {
+            wit::Health::Healthy => Health::Healthy,
+            wit::Health::Unhealthy => Health::Unhealthy,
+            wit::Health::Unknown => Health::Unknown,
+        },
+        health_message: text(&device.health_message, MAX_TEXT_BYTES),
+        group: device.group,
+        replicas: device.replicas,
+        numa_nodes: device.numa_nodes,
+        hardware: device.hardware,
+        fingerprint: device.fingerprint,
+        private: device.private,
+    })
+}
+
+pub fn chosen(positions: Vec<u32>, selection: &Selection) -> Result<Vec<u32>> {
+    let distinct: BTreeSet<u32> = positions.iter().copied().collect();
+    ensure!(
+        positions.len() == selection.count as usize && distinct.len() == positions.len(),
+        "it must hold {} different positions",
+        selection.count
+    );
+    ensure!(
+        distinct
+            .iter()
+            .all(|position| (*position as usize) < selection.available.len()),
+        "it holds a position beyond the {} available devices",
+        selection.available.len()
+    );
+    ensure!(
+        selection
+            .required
+            .iter()
+            .all(|position| distinct.contains(position)),
+        "it leaves out a required device"
+    );
+    Ok(positions)
+}
+
+pub fn prepared(
+    answer: wit::Prepared,
+    device_count: usize,
+    files: &Files,
+    limits: &Limits,
+) -> Result<(Prepared, Option<String>)> {
+    let mut json = JsonReader::new(limits);
+    let mut devices = vec![None; device_count];
+    for wit::PreparedDevice {
+        index,
+        edits,
+        status,
+    } in answer.devices
+    {
+        let slot = devices.get_mut(index as usize).with_context(|| {
+            format!("device {index} is not in the claim, which has {device_count}")
+        })?;
+        ensure!(slot.is_none(), "device {index} is answered twice");
+        let status = status.map(|status| json.object(&status)).transpose();
+        *slot = Some(PreparedDevice {
+            edits: check_edits(edits, files)?,
+            status: status.with_context(|| format!("the status of device {index}"))?,
+        });
+    }
+    answer.state.as_deref().map_or(Ok(()), check_state)?;
+    let prepared = Prepared {
+        devices: devices.into_iter().map(Option::unwrap_or_default).collect(),
+        edits: check_edits(answer.edits, files)?,
+    };
+    Ok((prepared, answer.state))
+}
+
+/// Parses the JSON parts of one answer. Parsed JSON can be a hundred times the size of its text.
+struct JsonReader {
+    bytes_left: usize,
+}
+
+impl JsonReader {
+    fn new(limits: &Limits) -> Self {
+        Self {
+            bytes_left: limits.answer_size.saturating_mul(8),
+        }
+    }
+
+    fn object(&mut self, text: &str) -> Result<JsonObject> {
+        if text.is_empty() {
+            return Ok(JsonObject::new());
+        }
+        let parsed_size = text.bytes().map(|byte| match byte {
+            b'{' => 640,
+            b'[' | b',' => 64,
+            _ => 1,
+        });
+        self.bytes_left = (self.bytes_left.checked_sub(parsed_size.sum()))
+            .context("the answer holds too many JSON values; raise --max-answer-size")?;
+        let object: JsonObject = serde_json::from_str(text).context("not a JSON object")?;
+        ensure!(
+            object.values().all(|value| depth(value) < MAX_JSON_DEPTH),
+            "its JSON nests deeper than {MAX_JSON_DEPTH} levels"
+        );
+        Ok(object)
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn is_label(key: &str, value: &str) -> bool {
+    let is_name = |name: &str| {
+        name.len() <= 63
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.ends_with(|c: char| c.is_ascii_alphanumeric())
+            && name
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+    };
+    key.split_once('/')
+        .is_some_and(|(prefix, name)| is_dns_subdomain(prefix) && is_name(name))
+        && (value.is_empty() || is_name(value))
+}
+
+fn text(text: &str, max_bytes: usize) -> String {
+    clipped(&one_line(&clipped(text, max_bytes)), max_bytes)
+}

@@ -1,0 +1,134 @@
+//! What an operator must act on. Each problem is logged once, shown by `status` while it lasts,
+//! and sent on as a Kubernetes Event.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast;
+
+use crate::model::text::{clipped, lines, one_line};
+use crate::os::sync::lock;
+
+const MAX_PROBLEMS: usize = 1000;
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+/// Something that is wrong now.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    /// Empty where the whole host is concerned.
+    pub driver: String,
+    /// A word in UpperCamelCase, as an Event's reason.
+    pub reason: String,
+    /// Tells apart problems with one reason, such as by claim UID. May be empty.
+    pub subject: String,
+    pub message: String,
+    /// RFC 3339.
+    pub since: String,
+}
+
+type Key = (String, &'static str, String);
+
+/// A handle to the host's problems, for the whole host or for one driver.
+#[derive(Clone)]
+pub struct Problems {
+    driver: String,
+    open: Arc<Mutex<BTreeMap<Key, Problem>>>,
+    /// The problems that only a restart can mend.
+    fatal: Arc<Mutex<BTreeMap<Key, String>>>,
+    news: broadcast::Sender<Problem>,
+}
+
+impl Default for Problems {
+    fn default() -> Self {
+        Self {
+            driver: String::new(),
+            open: Arc::default(),
+            fatal: Arc::default(),
+            news: broadcast::channel(64).0,
+        }
+    }
+}
+
+impl Problems {
+    /// A handle that reports in the name of `driver`.
+    pub fn of(&self, driver: impl ToString) -> Self {
+        Self {
+            driver: driver.to_string(),
+            ..self.clone()
+        }
+    }
+
+    /// Opens or updates a problem. Repeating the same message does nothing.
+    pub fn report(&self, reason: &'static str, subject: &str, message: impl ToString) {
+        let message = lines(&clipped(&message.to_string(), MAX_MESSAGE_BYTES));
+        let key = (self.driver.clone(), reason, subject.to_owned());
+        let mut open = lock(&self.open);
+        if open.get(&key).is_some_and(|known| known.message == message) {
+            return;
+        }
+        tracing::warn!(driver = self.driver, reason, "{}", one_line(&message));
+        let problem = Problem {
+            driver: self.driver.clone(),
+            reason: reason.to_owned(),
+            subject: one_line(subject),
+            message,
+            since: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
+        };
+        if open.len() < MAX_PROBLEMS || open.contains_key(&key) {
+            open.insert(key, problem.clone());
+        }
+        // Without a cluster nobody listens.
+        self.news.send(problem).ok();
+    }
+
+    /// Like [`Self::report`], for a problem that only a restart can mend. It fails `/healthz` while
+    /// it is open.
+    pub fn report_fatal(&self, reason: &'static str, subject: &str, message: impl ToString) {
+        let message = message.to_string();
+        self.report(reason, subject, &message);
+        lock(&self.fatal).insert((self.driver.clone(), reason, subject.to_owned()), message);
+    }
+
+    /// The messages of the open problems that only a restart can mend.
+    pub fn fatal(&self) -> Vec<String> {
+        lock(&self.fatal).values().cloned().collect()
+    }
+
+    /// Closes a problem, if it is open.
+    pub fn clear(&self, reason: &'static str, subject: &str) {
+        let key = (self.driver.clone(), reason, subject.to_owned());
+        lock(&self.open).remove(&key);
+        lock(&self.fatal).remove(&key);
+    }
+
+    /// Reports the error, or closes the problem on success.
+    pub fn track<T>(
+        &self,
+        reason: &'static str,
+        subject: &str,
+        result: anyhow::Result<T>,
+    ) -> Option<T> {
+        match &result {
+            Ok(_) => self.clear(reason, subject),
+            Err(error) => self.report(reason, subject, format!("{error:#}")),
+        }
+        result.ok()
+    }
+
+    /// Closes all of this driver's problems.
+    pub fn clear_all(&self) {
+        lock(&self.open).retain(|(driver, ..), _| *driver != self.driver);
+        lock(&self.fatal).retain(|(driver, ..), _| *driver != self.driver);
+    }
+
+    /// The open problems of every driver.
+    pub fn list(&self) -> Vec<Problem> {
+        lock(&self.open).values().cloned().collect()
+    }
+
+    /// Each problem as it opens or changes.
+    pub fn subscribe(&self) -> broadcast::Receiver<Problem> {
+        self.news.subscribe()
+    }
+}

@@ -1,0 +1,7 @@
+//! Plumbing over the operating system and the async runtime. It knows nothing of Kubernetes or guests.
+
+pub mod backoff;
+pub mod folder;
+pub mod sync;
+pub mod tasks;
+pub mod watch;

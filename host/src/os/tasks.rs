@@ -1,0 +1,48 @@
+//! Background tasks whose death is noticed.
+
+use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
+use std::sync::Mutex;
+
+use futures::FutureExt;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::sync::lock;
+
+/// Nothing starts a dead task again, so this concerns the whole process until it is restarted.
+static DEAD: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+
+/// A background task. Dropping it ends the task.
+pub type Task = AbortOnDropHandle<()>;
+
+/// Runs `work` as a [`supervised`] task.
+pub fn spawn(name: &'static str, work: impl Future<Output = ()> + Send + 'static) -> Task {
+    AbortOnDropHandle::new(tokio::spawn(supervised(name, work)))
+}
+
+/// Runs `work`, and lists it in [`dead`] if it panics, which fails the liveness probe.
+pub async fn supervised(name: &'static str, work: impl Future<Output = ()>) {
+    if AssertUnwindSafe(work).catch_unwind().await.is_err() {
+        tracing::error!(task = name, "a background task died; restart the host");
+        lock(&DEAD).insert(name);
+    }
+}
+
+/// The names of the background tasks that have died.
+pub fn dead() -> Vec<&'static str> {
+    lock(&DEAD).iter().copied().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_panics_is_listed_and_one_that_ends_is_not() {
+        spawn("finishes", async {}).await.unwrap();
+        spawn("panics", async { panic!("on purpose") })
+            .await
+            .unwrap();
+        assert!(dead().contains(&"panics") && !dead().contains(&"finishes"));
+    }
+}

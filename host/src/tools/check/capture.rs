@@ -1,0 +1,72 @@
+//! Saves the part of a node that a driver looks at.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Subject, direct};
+use crate::guest::{CallEnv, Sandbox, SandboxOptions};
+use crate::os::sync::blocking;
+use crate::tools::rehearsal::NODE_NAME;
+
+const BOOT_ID: &str = "capture";
+
+/// What a capture holds.
+pub struct Captured {
+    pub devices: usize,
+    /// Whether the driver finds in the capture just what it found on the node.
+    pub is_faithful: bool,
+}
+
+/// Copies into `folder` what the driver reads in `discover`, and in `prepare` up to its first change.
+pub async fn capture(subject: &Subject, folder: &Path) -> Result<Captured> {
+    let loaded = subject.load().await?;
+    let version = subject.driver(&loaded, NODE_NAME.parse()?, BOOT_ID).await?;
+    let on_node = direct::discover(&version).await?;
+
+    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    ensure!(
+        fs::read_dir(folder)?.next().is_none(),
+        "{} is not empty; name a new folder",
+        folder.display()
+    );
+    subject.sandbox.work_on_copy(folder)?;
+    let devices = direct::offered(&direct::discover(&version).await?);
+    blocking(move || {
+        for device in devices.chunks(1) {
+            // Its changes are refused, so it may well fail.
+            version
+                .guest()
+                .prepare(
+                    CallEnv::read_only(),
+                    &direct::claim("capture", device, None),
+                    None,
+                )
+                .ok();
+        }
+        Ok(())
+    })
+    .await?;
+    subject
+        .sandbox
+        .seal_copy()
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
+
+    let options = SandboxOptions {
+        host_root: folder.into(),
+        ..subject.options.clone()
+    };
+    let replay = Subject {
+        sandbox: Sandbox::new(options.clone())?,
+        options,
+        ..subject.clone()
+    };
+    let replayed =
+        direct::discover(&replay.driver(&loaded, NODE_NAME.parse()?, BOOT_ID).await?).await;
+    Ok(Captured {
+        devices: on_node.devices().count(),
+        is_faithful: replayed
+            .is_ok_and(|found| found.pools == on_node.pools && found.labels == on_node.labels),
+    })
+}

@@ -1,0 +1,130 @@
+//! Calls a driver with no host around it, to make the calls that a host makes only after a mishap.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::driver::Version;
+use crate::guest::{CallEnv, ClaimStore, GuestError};
+use crate::model::{
+    BoundClaim, ClaimConfig, ConfigSource, Device, DeviceId, Health, Inventory, RepeatReason,
+};
+use crate::os::sync::{blocking, lock};
+use crate::tools::rehearsal;
+
+/// A device that a scheduler could allocate.
+pub type Offered = (DeviceId, Arc<Device>);
+
+pub async fn discover(version: &Arc<Version>) -> Result<Inventory> {
+    let version = version.clone();
+    blocking(move || Ok(version.guest().discover(CallEnv::read_only())?)).await
+}
+
+/// The devices that are not unhealthy.
+pub fn offered(inventory: &Inventory) -> Vec<Offered> {
+    let usable = inventory
+        .devices()
+        .filter(|(_, device)| device.health != Health::Unhealthy);
+    usable.map(|(id, device)| (id, device.clone())).collect()
+}
+
+pub fn device_ids(inventory: &Inventory) -> BTreeSet<DeviceId> {
+    inventory.devices().map(|(id, _)| id).collect()
+}
+
+/// A new claim of these devices, with the parameters as its own config.
+pub fn claim(name: &str, devices: &[Offered], parameters: Option<&Value>) -> BoundClaim {
+    let (ids, devices): (Vec<_>, Vec<_>) = devices.iter().cloned().unzip();
+    let mut claim = rehearsal::claim(name, &ids);
+    claim
+        .config
+        .extend(parameters.map(|parameters| ClaimConfig {
+            source: ConfigSource::Claim,
+            requests: Vec::new(),
+            parameters: parameters.clone(),
+        }));
+    BoundClaim { claim, devices }
+}
+
+/// One claim, with its state kept in memory.
+pub struct Trial {
+    version: Arc<Version>,
+    claim: BoundClaim,
+    state: Mutex<Option<String>>,
+}
+
+impl Trial {
+    pub fn new(version: &Arc<Version>, claim: BoundClaim) -> Arc<Self> {
+        Arc::new(Self {
+            version: version.clone(),
+            claim,
+            state: Mutex::default(),
+        })
+    }
+
+    pub async fn prepare(self: &Arc<Self>, again: Option<RepeatReason>) -> Result<()> {
+        self.call(move |trial, env, state| {
+            let repeat = again.map(|reason| (reason, state));
+            if let (_, Some(state)) = trial.version.guest().prepare(env, &trial.claim, repeat)? {
+                *lock(&trial.state) = Some(state);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn unprepare(self: &Arc<Self>) -> Result<()> {
+        self.call(|trial, env, state| trial.version.guest().unprepare(env, &trial.claim, state))
+            .await
+    }
+
+    async fn call(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self, CallEnv, Option<&str>) -> Result<(), GuestError> + Send + 'static,
+    ) -> Result<()> {
+        let trial = self.clone();
+        let state = lock(&self.state).clone();
+        blocking(move || {
+            Ok(work(
+                &trial,
+                CallEnv {
+                    deadline: None,
+                    store: trial.clone(),
+                },
+                state.as_deref(),
+            )?)
+        })
+        .await
+    }
+}
+
+impl ClaimStore for Trial {
+    fn before_write(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn save(&self, state: &str) -> Result<()> {
+        *lock(&self.state) = Some(state.into());
+        Ok(())
+    }
+
+    fn other_claims(&self) -> Vec<(Arc<BoundClaim>, Option<String>)> {
+        Vec::new()
+    }
+}
+
+/// Keeps only the failures in which the guest crashed or broke a limit.
+pub fn no_trap(result: Result<()>) -> Result<()> {
+    match result {
+        Err(error)
+            if error
+                .downcast_ref::<GuestError>()
+                .is_some_and(|error| !error.trapped) =>
+        {
+            Ok(())
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,76 @@
+//! Tries a guest without a cluster: the conformance checks, and captures of a node.
+
+mod capture;
+mod claims;
+mod device_plugin;
+mod direct;
+mod driver;
+mod policy;
+mod report;
+mod stage;
+mod subject;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+pub use capture::{Captured, capture};
+pub use report::{Finding, Outcome, Report};
+pub use subject::{Loaded, Subject};
+
+use crate::guest::World;
+use report::Check;
+
+/// How `check` treats a driver.
+#[derive(Debug, Clone, clap::Args)]
+pub struct CheckOptions {
+    /// Opaque parameters to put into each claim, for a driver that needs some
+    #[arg(long, env = "WASDRA_CLAIM_CONFIG", value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Value>(text))]
+    pub claim_config: Option<Value>,
+
+    /// Prepare at most this many devices
+    #[arg(long, env = "WASDRA_MAX_DEVICES", value_name = "COUNT", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_devices: u32,
+
+    /// Let the guest change the host root itself, not a copy of it
+    #[arg(long, env = "WASDRA_WRITE_TO_NODE")]
+    pub write_to_node: bool,
+
+    /// Count a warning as a failure
+    #[arg(long, env = "WASDRA_STRICT")]
+    pub strict: bool,
+}
+
+const LOAD: Check = Check {
+    name: "load",
+    advice: "Build the guest against this host's WIT, and give it settings that it accepts with --settings.",
+};
+
+/// Runs every check that applies to the guest. An error means that they could not be run.
+pub async fn check(subject: &Subject, options: &CheckOptions) -> Result<Report> {
+    ensure!(
+        !options.write_to_node || subject.module.bundled || subject.entry.grants.is_some(),
+        "--write-to-node needs --grants, so that you choose what {} may change",
+        subject.module.origin
+    );
+    let mut report = Report::new(&subject.module.origin, options.strict);
+    let summary = |loaded: &Loaded| {
+        format!(
+            "{} {}, a {}",
+            loaded.description.name,
+            loaded.description.version,
+            loaded.compiled.world()
+        )
+    };
+    if let Some(loaded) = report.gate(&LOAD, subject.load(), summary).await {
+        match loaded.compiled.world() {
+            World::Driver => driver::check(subject, &loaded, options, &mut report).await?,
+            World::Policy => policy::check(subject, &loaded, &mut report).await?,
+        }
+    }
+    Ok(report)
+}
+
+/// A number with its noun, as in `1 device` or `2 devices`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

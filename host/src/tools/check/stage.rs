@@ -1,0 +1,122 @@
+//! The real host with the driver under test, and the claims that it holds.
+
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::direct::{self, Offered};
+use super::{Loaded, Subject};
+use crate::agent::config::Config;
+use crate::guest::source::ModuleRef;
+use crate::model::{AnsweredDevice, ClaimRef};
+use crate::os::sync::lock;
+use crate::tools::rehearsal::Rehearsal;
+
+pub struct Stage {
+    pub rehearsal: Rehearsal,
+    pub driver: String,
+    claim_config: Option<Value>,
+    claims: Mutex<Vec<ClaimRef>>,
+    /// Holds a module that could not be fetched a second time.
+    _module_file: Option<tempfile::NamedTempFile>,
+}
+
+impl Stage {
+    pub async fn start(
+        subject: &Subject,
+        loaded: &Loaded,
+        claim_config: Option<Value>,
+    ) -> Result<Self> {
+        let mut entry = loaded.entry.clone();
+        let mut module_file = None;
+        if !subject.module.bundled
+            && !matches!(&entry.module, ModuleRef::Path(path) if path.is_file())
+        {
+            let file = module_file.insert(tempfile::NamedTempFile::new()?);
+            std::fs::write(&file, &subject.module.bytes)?;
+            entry.module = ModuleRef::Path(file.path().into());
+        }
+        let driver = entry
+            .name
+            .as_ref()
+            .context("the driver has no name")?
+            .to_string();
+        let config = Config {
+            drivers: vec![entry],
+            policy: None,
+        };
+        let rehearsal = Rehearsal::start(config, |options| {
+            options.limits = *subject.sandbox.limits();
+            options.sandbox = Some(subject.sandbox.clone());
+        });
+        Ok(Self {
+            rehearsal: rehearsal.await.context("cannot start the host")?,
+            driver,
+            claim_config,
+            claims: Mutex::default(),
+            _module_file: module_file,
+        })
+    }
+
+    /// Allocates the devices to a new claim.
+    pub fn claim(&self, devices: &[Offered]) -> ClaimRef {
+        let mut claims = lock(&self.claims);
+        let name = format!("check-claim-{}", claims.len());
+        let bound = direct::claim(&name, devices, self.claim_config.as_ref());
+        let claim = self.rehearsal.claims().insert(bound.claim);
+        claims.push(claim.clone());
+        claim
+    }
+
+    /// Every claim made so far.
+    pub fn claims(&self) -> Vec<ClaimRef> {
+        lock(&self.claims).clone()
+    }
+
+    /// Prepares as the kubelet does. Gives the answer, and the CDI file in which its IDs resolve.
+    pub async fn prepare(&self, claim: &ClaimRef) -> Result<(Vec<AnsweredDevice>, Value)> {
+        let answer = self
+            .rehearsal
+            .kubelet()
+            .prepare(&self.driver, claim)
+            .await?;
+        let spec = self.cdi_file(claim)?.unwrap_or_default();
+        let kind = spec["kind"].as_str().unwrap_or_default();
+        let defined: Vec<_> = (spec["devices"].as_array().into_iter().flatten())
+            .filter_map(|device| Some(format!("{kind}={}", device["name"].as_str()?)))
+            .collect();
+        for id in answer.iter().flat_map(|device| &device.cdi_ids) {
+            ensure!(defined.contains(id), "no CDI file defines {id}");
+        }
+        Ok((answer, spec))
+    }
+
+    pub async fn unprepare(&self, claim: &ClaimRef) -> Result<()> {
+        self.rehearsal
+            .kubelet()
+            .unprepare(&self.driver, claim)
+            .await?;
+        ensure!(
+            self.cdi_file(claim)?.is_none(),
+            "the claim's CDI file is still there"
+        );
+        Ok(())
+    }
+
+    /// Frees every device, by force if need be, so that one failure does not cause the next.
+    pub async fn clear(&self) -> Result<()> {
+        let agent = self.rehearsal.agent();
+        for held in agent.driver(None)?.driver().claims() {
+            agent.release(held.claim.uid.as_str(), None, true).await?;
+        }
+        Ok(())
+    }
+
+    fn cdi_file(&self, claim: &ClaimRef) -> Result<Option<Value>> {
+        let mut files = self.rehearsal.cdi_files()?.into_iter();
+        Ok(files
+            .find(|(name, _)| name.contains(claim.uid.as_str()))
+            .map(|(_, spec)| spec))
+    }
+}

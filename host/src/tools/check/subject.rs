@@ -1,0 +1,90 @@
+//! The guest that is being tried.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::agent::config::DriverEntry;
+use crate::driver::{NodeIdentity, Version};
+use crate::guest::source::Module;
+use crate::guest::{Compiled, Sandbox, SandboxOptions, World};
+use crate::model::{Api, Description, NodeName};
+use crate::os::sync::blocking;
+
+const FALLBACK_NAME: &str = "guest.example.com";
+
+/// A module as the command line gave it.
+#[derive(Clone)]
+pub struct Subject {
+    pub sandbox: Arc<Sandbox>,
+    /// What the sandbox was made from.
+    pub options: SandboxOptions,
+    pub module: Module,
+    pub entry: DriverEntry,
+}
+
+/// A module that compiled and accepted its settings.
+pub struct Loaded {
+    pub compiled: Compiled,
+    pub description: Description,
+    /// With the guest's own name and grants where the command line gave none.
+    pub entry: DriverEntry,
+}
+
+impl Subject {
+    /// Compiles the module and has it describe itself.
+    pub async fn load(&self) -> Result<Loaded> {
+        let compiled = self.sandbox.load(&self.module).await?;
+        let (guest, settings) = (compiled.clone(), self.entry.settings.json());
+        let origin = &self.module.origin;
+        let description = blocking(move || Ok(guest.describe(&settings)))
+            .await?
+            .map_err(|error| {
+                if error.trapped {
+                    return anyhow!("{origin} failed to describe itself: {error}");
+                }
+                let complaint = self
+                    .entry
+                    .settings
+                    .explain(error.field.as_deref(), &error.message);
+                anyhow!("{origin} rejects its settings: {complaint}")
+            })?;
+        ensure!(
+            self.entry.api == Api::Dra || !description.needs_unprepare,
+            "{origin} needs unprepare, which the device plugin API never calls"
+        );
+
+        let mut entry = self.entry.clone();
+        if entry.name.is_none() && compiled.world() == World::Driver {
+            entry.name = Some(
+                description
+                    .driver_name
+                    .as_deref()
+                    .unwrap_or(FALLBACK_NAME)
+                    .parse()?,
+            );
+        }
+        entry
+            .grants
+            .get_or_insert_with(|| description.grants.clone());
+        Ok(Loaded {
+            compiled,
+            description,
+            entry,
+        })
+    }
+
+    /// The guest as a driver on a node with this name and boot ID.
+    pub async fn driver(
+        &self,
+        loaded: &Loaded,
+        node_name: NodeName,
+        boot_id: &str,
+    ) -> Result<Arc<Version>> {
+        let node = NodeIdentity {
+            node_name,
+            boot_id: boot_id.into(),
+        };
+        Version::load(&self.sandbox, &node, self.module.clone(), &loaded.entry).await
+    }
+}
