@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::output;
+use crate::cli::limits::LimitArgs;
 use crate::guest::source::oci::RegistryArgs;
 use crate::guest::source::{self, Fetcher, ModuleRef};
 use crate::guest::{self, Sandbox, SandboxOptions};
-use crate::model::Limits;
 use crate::model::text::one_line;
 
 #[derive(clap::Subcommand)]
@@ -33,7 +33,7 @@ pub struct PrecompileArgs {
     #[command(flatten)]
     registry: RegistryArgs,
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitArgs,
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
@@ -51,6 +51,7 @@ async fn precompile(args: PrecompileArgs) -> Result<()> {
         registry,
         limits,
     } = args;
+    let limits = limits.limits();
     if references.is_empty() {
         references.extend(
             source::builtin_names()

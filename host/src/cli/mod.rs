@@ -4,6 +4,7 @@ mod author;
 mod compile;
 mod condition;
 mod demo;
+mod limits;
 mod logging;
 mod new;
 mod output;

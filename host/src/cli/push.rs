@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::output::{self, Format, OutputArgs};
+use crate::cli::limits::LimitArgs;
 use crate::guest::source::oci::{self, RegistryArgs};
 use crate::guest::source::{Fetcher, ModuleRef};
-use crate::model::Limits;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -23,7 +23,7 @@ pub enum Command {
         #[command(flatten)]
         registry: RegistryArgs,
         #[command(flatten)]
-        limits: Limits,
+        limits: LimitArgs,
     },
 }
 
@@ -35,6 +35,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         registry,
         limits,
     } = command;
+    let limits = limits.limits();
     let file_name = file_name(&module);
     let fetcher = Fetcher {
         limits,

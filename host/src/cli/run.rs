@@ -15,6 +15,7 @@ use crate::agent::config::{Config, ConfigFile, GuestArgs, PolicyEntry};
 use crate::agent::labels::LabelArgs;
 use crate::agent::topology::{self, TopologyArgs};
 use crate::agent::{Agent, AgentOptions, Backend, SharedPools};
+use crate::cli::limits::LimitArgs;
 use crate::cluster::{Cluster, Scope};
 use crate::guest::source::ModuleRef;
 use crate::guest::source::oci::RegistryArgs;
@@ -77,7 +78,7 @@ struct HostArgs {
     registry: RegistryArgs,
 
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitArgs,
 }
 
 #[derive(clap::Args)]
@@ -201,7 +202,7 @@ async fn serve_node(RunArgs { host, node, faults }: RunArgs) -> Result<()> {
     let told_to_stop = stop_signal()?;
     tokio::pin!(told_to_stop);
     let config = host.config()?;
-    let policy = faults.policy(&host.limits)?;
+    let policy = faults.policy(&host.limits.limits())?;
     let with_policy = |config: Config| Config {
         policy: config.policy.or_else(|| policy.clone()),
         ..config
@@ -240,7 +241,7 @@ async fn serve_node(RunArgs { host, node, faults }: RunArgs) -> Result<()> {
         let Some(path) = &host.config else {
             return std::future::pending().await;
         };
-        let mut file = ConfigFile::follow(path, host.limits, config);
+        let mut file = ConfigFile::follow(path, host.limits.limits(), config);
         loop {
             agent
                 .reload(with_policy(file.changed(&problems).await))
@@ -269,7 +270,7 @@ async fn publish(host: HostArgs) -> Result<()> {
     let mut file = host
         .config
         .as_ref()
-        .map(|path| ConfigFile::follow(path, host.limits, config.clone()));
+        .map(|path| ConfigFile::follow(path, host.limits.limits(), config.clone()));
     let serve = async {
         let mut applied = pools.apply(&config).await;
         if applied.is_err() && pools.is_empty() {
@@ -331,9 +332,9 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
 impl HostArgs {
     fn config(&self) -> Result<Config> {
         match (&self.config, &self.module) {
-            (Some(path), _) => Config::read(path, &self.limits),
+            (Some(path), _) => Config::read(path, &self.limits.limits()),
             (None, Some(module)) => Ok(Config {
-                drivers: vec![self.guest.entry(module.clone(), &self.limits)?],
+                drivers: vec![self.guest.entry(module.clone(), &self.limits.limits())?],
                 policy: None,
             }),
             (None, None) => {
@@ -358,7 +359,7 @@ impl HostArgs {
                 .flat_map(absolute)
                 .collect(),
             registry: self.registry.clone(),
-            limits: self.limits,
+            limits: self.limits.limits(),
             ..AgentOptions::in_folder(Path::new("/var/lib"), node_name)
         }
     }

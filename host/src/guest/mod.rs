@@ -28,8 +28,8 @@ use crate::os::sync::lock;
 use capabilities::files::NodeRoot;
 use runtime::cache::Cache;
 use runtime::compiled::Code;
+use runtime::compiler;
 use runtime::engine::Runtime;
-use runtime::{compiler, error};
 
 /// Where guests find the node, and where their compiled code is kept.
 #[derive(Debug, Clone)]
@@ -161,7 +161,7 @@ impl Sandbox {
         ensure!(
             module.bytes.len() <= limit,
             "it is larger than the limit of {}; raise --max-module-size",
-            error::size(limit)
+            crate::model::format_size(limit)
         );
         for cache in self.precompiled.iter().chain(&self.cache) {
             let cache = cache.clone();

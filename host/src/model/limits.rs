@@ -1,53 +1,86 @@
-//! The bounds on guests and on input, each a flag with a default.
+//! The bounds on guests and on input.
 
 use std::time::Duration;
 
-use clap::{Args, FromArgMatches};
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 
-/// How much a guest or an input may take.
-#[derive(Debug, Clone, Copy, Args)]
-#[command(next_help_heading = "Limits")]
+/// How much a guest or an input may take. Each is a flag, which `docs/security.md` explains.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
-    /// Time for one call of a driver guest
-    #[arg(long = "max-call-time", env = "WASDRA_MAX_CALL_TIME", value_name = "TIME", default_value = "10s", value_parser = parse_time)]
     pub call_time: Duration,
-
-    /// Time for one decision of a policy guest
-    #[arg(long = "max-policy-time", env = "WASDRA_MAX_POLICY_TIME", value_name = "TIME", default_value = "250ms", value_parser = parse_time)]
     pub policy_time: Duration,
-
-    /// Memory of one guest instance
-    #[arg(long = "max-memory", env = "WASDRA_MAX_MEMORY", value_name = "SIZE", default_value = "128Mi", value_parser = parse_size)]
+    /// For one instance.
     pub memory: usize,
-
-    /// Size of a guest's answer, and of a file that it reads or writes
-    #[arg(long = "max-answer-size", env = "WASDRA_MAX_ANSWER_SIZE", value_name = "SIZE", default_value = "32Mi", value_parser = parse_size)]
+    /// For all instances together.
+    pub total_memory: usize,
+    /// For one driver.
+    pub concurrent_calls: usize,
     pub answer_size: usize,
-
-    /// Size of a module
-    #[arg(long = "max-module-size", env = "WASDRA_MAX_MODULE_SIZE", value_name = "SIZE", default_value = "64Mi", value_parser = parse_size)]
     pub module_size: usize,
-
-    /// Time to compile a module
-    #[arg(long = "max-compile-time", env = "WASDRA_MAX_COMPILE_TIME", value_name = "TIME", default_value = "5m", value_parser = parse_time)]
     pub compile_time: Duration,
-
-    /// Size of a config, settings or grants file, with YAML aliases expanded
-    #[arg(long = "max-config-size", env = "WASDRA_MAX_CONFIG_SIZE", value_name = "SIZE", default_value = "16Mi", value_parser = parse_size)]
+    pub compile_memory: usize,
     pub config_size: usize,
-
-    /// Nesting of a config, settings or grants file
-    #[arg(long = "max-config-depth", env = "WASDRA_MAX_CONFIG_DEPTH", value_name = "LEVELS", default_value = "64", value_parser = clap::value_parser!(u8).range(4..=100))]
     pub config_depth: u8,
 }
 
 impl Default for Limits {
-    /// The flags' defaults, whatever the environment says.
     fn default() -> Self {
-        let flags =
-            Self::augment_args(clap::Command::new("limits")).mut_args(|flag| flag.env(None));
-        Self::from_arg_matches(&flags.get_matches_from(["limits"])).expect("the defaults parse")
+        Self {
+            call_time: Duration::from_secs(10),
+            policy_time: Duration::from_millis(250),
+            memory: 128 << 20,
+            total_memory: 384 << 20,
+            concurrent_calls: 64,
+            answer_size: 32 << 20,
+            module_size: 64 << 20,
+            compile_time: Duration::from_secs(300),
+            compile_memory: 1 << 30,
+            config_size: 16 << 20,
+            config_depth: 64,
+        }
     }
+}
+
+impl Limits {
+    /// These limits with one driver's own in their place.
+    pub fn for_driver(&self, own: &DriverLimits) -> Result<Self> {
+        let limits = Self {
+            call_time: own.call_time.unwrap_or(self.call_time),
+            memory: own.memory.unwrap_or(self.memory),
+            answer_size: own.answer_size.unwrap_or(self.answer_size),
+            concurrent_calls: own.concurrent_calls.unwrap_or(self.concurrent_calls),
+            ..*self
+        };
+        ensure!(
+            limits.memory <= limits.total_memory,
+            "one call may take {} of memory, but all guests together only {}; raise --max-total-memory",
+            format_size(limits.memory),
+            format_size(limits.total_memory)
+        );
+        Ok(limits)
+    }
+}
+
+/// The limits that a driver's config entry sets for that driver alone.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DriverLimits {
+    pub call_time: Option<Duration>,
+    pub memory: Option<usize>,
+    pub answer_size: Option<usize>,
+    pub concurrent_calls: Option<usize>,
+}
+
+/// A number of bytes as the limits' flags take it.
+pub fn format_size(bytes: usize) -> String {
+    [(30, "Gi"), (20, "Mi"), (10, "Ki")]
+        .into_iter()
+        .find(|(shift, _)| bytes.trailing_zeros() >= *shift)
+        .map_or_else(
+            || format!("{bytes} bytes"),
+            |(shift, unit)| format!("{}{unit}", bytes >> shift),
+        )
 }
 
 /// Reads a time such as `250ms` or `2m`, above zero and at most a year so that no deadline overflows.

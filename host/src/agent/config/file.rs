@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::guest::source::ModuleRef;
 use crate::model::document::Document;
-use crate::model::{Api, Digest, DriverName, Grants, InvalidName, Limits};
+use crate::model::{Api, Digest, DriverLimits, DriverName, Grants, InvalidName, Limits};
 
 /// Each driver has its own sockets, file watches and API watch.
 const MAX_DRIVERS: usize = 100;
@@ -31,6 +31,7 @@ pub struct DriverEntry {
     pub settings: Document,
     /// If absent, a bundled guest gets what it asks for, and any other nothing.
     pub grants: Option<Grants>,
+    pub limits: DriverLimits,
 }
 
 impl DriverEntry {
@@ -43,6 +44,7 @@ impl DriverEntry {
             sha256: None,
             settings: Document::empty(),
             grants: None,
+            limits: DriverLimits::default(),
         }
     }
 }
@@ -148,6 +150,7 @@ impl Config {
                 sha256,
                 settings,
                 grants,
+                limits: DriverLimits::default(),
             });
         }
         if let Some(policy) = file.policy {

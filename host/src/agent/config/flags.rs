@@ -70,12 +70,12 @@ impl GuestArgs {
             .as_ref()
             .map(|path| Document::read(path, limits)?.deserialize());
         Ok(DriverEntry {
-            module,
             name: self.driver_name.clone(),
             api: self.api.unwrap_or_default(),
             sha256: self.sha256.clone(),
             settings: self.settings.read(limits)?.unwrap_or_else(Document::empty),
             grants: grants.transpose()?,
+            ..DriverEntry::new(module)
         })
     }
 }

@@ -10,10 +10,10 @@ use anyhow::{Result, ensure};
 
 use super::output::{self, OutputArgs};
 use crate::agent::config::GuestArgs;
+use crate::cli::limits::LimitArgs;
 use crate::guest::source::oci::RegistryArgs;
 use crate::guest::source::{Fetcher, ModuleRef};
 use crate::guest::{Sandbox, SandboxOptions};
-use crate::model::Limits;
 use crate::model::text::one_line;
 use crate::tools::check::{CheckOptions, Subject, counted};
 
@@ -77,7 +77,7 @@ pub struct SubjectArgs {
     #[command(flatten)]
     registry: RegistryArgs,
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitArgs,
 }
 
 impl SubjectArgs {
@@ -91,6 +91,7 @@ impl SubjectArgs {
             registry,
             limits,
         } = self;
+        let limits = limits.limits();
         let cache_dir = cache_dir.or_else(user_cache);
         let entry = guest.entry(module, &limits)?;
         let fetcher = Fetcher {

@@ -58,14 +58,3 @@ impl From<types::Error> for GuestError {
         }
     }
 }
-
-/// A number of bytes as the limits' flags take it.
-pub fn size(bytes: usize) -> String {
-    [(30, "Gi"), (20, "Mi"), (10, "Ki")]
-        .into_iter()
-        .find(|(shift, _)| bytes.trailing_zeros() >= *shift)
-        .map_or_else(
-            || format!("{bytes} bytes"),
-            |(shift, unit)| format!("{}{unit}", bytes >> shift),
-        )
-}

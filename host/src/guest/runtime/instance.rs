@@ -8,10 +8,10 @@ use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
 use super::GuestError;
 use super::compiler::brief;
 use super::engine::{MAX_STACK_BYTES, Runtime};
-use super::error::size;
 use crate::guest::capabilities::files::Files;
 use crate::guest::capabilities::imports::{GuestLog, Ledger, Wasi};
 use crate::model::Limits;
+use crate::model::format_size;
 
 const MAX_TABLE_ELEMENTS: usize = 200_000;
 
@@ -146,7 +146,7 @@ fn broken_limit(error: &wasmtime::Error, budget: &Budget, limits: &Limits) -> Op
         Some(Trap::Interrupt) => Some(budget.overrun()),
         Some(Trap::StackOverflow) => Some(format!(
             "it overflowed its stack of {}",
-            size(MAX_STACK_BYTES)
+            format_size(MAX_STACK_BYTES)
         )),
         // wasmtime does not export this error's type.
         _ => error
@@ -156,7 +156,7 @@ fn broken_limit(error: &wasmtime::Error, budget: &Budget, limits: &Limits) -> Op
             .then(|| {
                 format!(
                     "it handed over more than the size limit of {} (--max-answer-size)",
-                    size(limits.answer_size)
+                    format_size(limits.answer_size)
                 )
             }),
     }
@@ -183,7 +183,7 @@ impl ResourceLimiter for Limiter {
     ) -> wasmtime::Result<bool> {
         let total = self.memory.saturating_add(desired.saturating_sub(current));
         if total > self.max_memory {
-            let limit = size(self.max_memory);
+            let limit = format_size(self.max_memory);
             return Err(TooBig(format!(
                 "it needs more than the memory limit of {limit} (--max-memory)"
             ))

@@ -24,7 +24,7 @@ pub use trace::Trace;
 use super::grants::{CompiledGrants, PathGrant, components, joined};
 use crate::guest::ClaimStore;
 use crate::guest::runtime::bindings::node::{Entry, FileKind, Metadata};
-use crate::guest::runtime::error::size;
+use crate::model::format_size;
 use crate::model::text::quoted;
 use protected::Protected;
 use walk::Place;
@@ -300,7 +300,7 @@ impl Files {
     fn too_large(&self) -> Refusal {
         Refusal::Other(format!(
             "it is larger than the limit of {} (--max-answer-size)",
-            size(self.max_bytes)
+            format_size(self.max_bytes)
         ))
     }
 }

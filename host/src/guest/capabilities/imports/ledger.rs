@@ -9,8 +9,8 @@ use crate::guest::ClaimStore;
 use crate::guest::runtime::arguments;
 use crate::guest::runtime::bindings::device_types::HeldClaim;
 use crate::guest::runtime::bindings::ledger::Host;
-use crate::guest::runtime::error::size;
 use crate::guest::runtime::instance::State;
+use crate::model::format_size;
 
 const MAX_STATE_BYTES: usize = 256 << 10;
 
@@ -25,7 +25,7 @@ pub fn check_state(state: &str) -> Result<()> {
     ensure!(
         state.len() <= MAX_STATE_BYTES,
         "the state is larger than the limit of {}",
-        size(MAX_STATE_BYTES)
+        format_size(MAX_STATE_BYTES)
     );
     Ok(())
 }
