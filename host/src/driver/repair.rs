@@ -22,7 +22,7 @@ const SETTLE: Duration = Duration::from_millis(100);
 
 impl Driver {
     pub(super) async fn keep_cdi_files(self: Arc<Self>) {
-        let mut watch = PathWatch::removals();
+        let watch = PathWatch::removals();
         let mut full_check = tokio::time::interval(FULL_CHECK);
         full_check.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {

@@ -1,6 +1,7 @@
 //! Background tasks whose death is noticed.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::panic::AssertUnwindSafe;
 use std::sync::Mutex;
 
@@ -23,9 +24,24 @@ pub fn spawn(name: &'static str, work: impl Future<Output = ()> + Send + 'static
 /// Runs `work`, and lists it in [`dead`] if it panics, which fails the liveness probe.
 pub async fn supervised(name: &'static str, work: impl Future<Output = ()>) {
     if AssertUnwindSafe(work).catch_unwind().await.is_err() {
-        tracing::error!(task = name, "a background task died; restart the host");
-        lock(&DEAD).insert(name);
+        report_dead(name);
     }
+}
+
+/// Runs `work`, which is meant never to end, on a thread of its own. If it ends, it is [`dead`].
+pub fn spawn_thread(name: &'static str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let run = move || {
+        // The panic hook has printed the cause.
+        std::panic::catch_unwind(AssertUnwindSafe(work)).ok();
+        report_dead(name);
+    };
+    std::thread::Builder::new().name(name.into()).spawn(run)?;
+    Ok(())
+}
+
+fn report_dead(name: &'static str) {
+    tracing::error!(task = name, "a background task died; restart the host");
+    lock(&DEAD).insert(name);
 }
 
 /// The names of the background tasks that have died.
