@@ -7,9 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::BoolishValueParser;
 
-use crate::model::text::quoted;
 use crate::model::{Api, Digest, DriverName, PodUid};
 
 /// What `sockaddr_un` holds, less the terminator.
@@ -17,33 +15,21 @@ const MAX_SOCKET_PATH_BYTES: usize = if cfg!(target_os = "linux") { 107 } else {
 /// As many as fit beside the longest driver name under `/var/lib/kubelet`.
 const HOST_TAG_DIGITS: usize = 8;
 
-/// The flags that shape what the kubelet sees.
-#[derive(Debug, Clone, Default, clap::Args)]
-#[command(next_help_heading = "Kubelet")]
+/// The options that shape what the kubelet sees.
+#[derive(Debug, Clone, Default)]
 pub struct EndpointArgs {
-    /// Do not serve DRA gRPC v1
-    #[arg(long, env = "WASDRA_NO_DRA_V1", value_parser = BoolishValueParser::new())]
+    /// Do not serve DRA gRPC v1.
     pub no_dra_v1: bool,
-
-    /// Do not serve DRA gRPC v1beta1, which kubelets before 1.34 need
-    #[arg(long, env = "WASDRA_NO_DRA_V1BETA1", value_parser = BoolishValueParser::new())]
+    /// Do not serve DRA gRPC v1beta1, which kubelets before 1.34 need.
     pub no_dra_v1beta1: bool,
-
-    /// Do not serve DRA health v1
-    #[arg(long, env = "WASDRA_NO_HEALTH_V1", value_parser = BoolishValueParser::new())]
+    /// Do not serve DRA health v1.
     pub no_health_v1: bool,
-
-    /// Do not serve DRA health v1alpha1, which kubelets before 1.37 use
-    #[arg(long, env = "WASDRA_NO_HEALTH_V1ALPHA1", value_parser = BoolishValueParser::new())]
+    /// Do not serve DRA health v1alpha1, which kubelets before 1.37 use.
     pub no_health_v1alpha1: bool,
-
     /// File name of the DRA registration socket in plugins_registry. It needs an '@', so a name
-    /// such as x.sock becomes x@reg.sock [default: <driver>@reg.sock]
-    #[arg(long, env = "WASDRA_REGISTRATION_SOCKET", value_name = "NAME", value_parser = parse_socket_name)]
+    /// such as x.sock becomes x@reg.sock. The default is <driver>@reg.sock.
     pub registration_socket: Option<String>,
-
-    /// Register device plugins through the kubelet's plugin watcher instead of its kubelet.sock
-    #[arg(long, env = "WASDRA_DEVICE_PLUGIN_WATCHER", value_parser = BoolishValueParser::new())]
+    /// Register device plugins through the kubelet's plugin watcher instead of its kubelet.sock.
     pub device_plugin_watcher: bool,
 }
 
@@ -160,29 +146,6 @@ fn check_writable(folder: &Path) -> Result<()> {
         })
 }
 
-fn parse_socket_name(name: &str) -> Result<String, String> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
-    // The kubelet skips hidden files, and what follows the `@` is taken for a host name.
-    if name.is_empty()
-        || name.starts_with('.')
-        || name.ends_with('@')
-        || !name.chars().all(is_plain)
-    {
-        return Err(format!(
-            "{} is not a file name such as gpu@reg.sock: use letters, digits, '-', '_', '.' and '@', \
-             and no folder",
-            quoted(name)
-        ));
-    }
-    if name.contains('@') {
-        return Ok(name.to_owned());
-    }
-    Ok(format!(
-        "{}@reg.sock",
-        name.strip_suffix(".sock").unwrap_or(name)
-    ))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -207,15 +170,6 @@ mod tests {
                     assert!(socket.file_name().unwrap().to_str().unwrap().contains('@'));
                 }
             }
-        }
-    }
-
-    #[test]
-    fn a_registration_socket_gets_its_at_sign_and_stays_in_its_folder() {
-        assert_eq!(parse_socket_name("a@b.sock").unwrap(), "a@b.sock");
-        assert_eq!(parse_socket_name("a.sock").unwrap(), "a@reg.sock");
-        for bad in ["", ".a@b", "../a@b", "/a@b", "a@", "a@%2F", "a b"] {
-            assert!(parse_socket_name(bad).is_err(), "{bad}");
         }
     }
 }

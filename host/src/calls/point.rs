@@ -5,9 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// A kind of call, or the device list.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Point {
     GetInfo,
@@ -25,6 +23,21 @@ pub enum Point {
 }
 
 impl Point {
+    pub const ALL: [Self; 12] = [
+        Self::GetInfo,
+        Self::NotifyRegistration,
+        Self::Prepare,
+        Self::Unprepare,
+        Self::WatchHealth,
+        Self::Publish,
+        Self::Device,
+        Self::GetOptions,
+        Self::ListAndWatch,
+        Self::PreferredAllocation,
+        Self::Allocate,
+        Self::PreStart,
+    ];
+
     /// The name in `wit/policy.wit` and on the command line.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -52,20 +65,5 @@ impl Point {
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::ValueEnum;
-
-    use super::*;
-
-    #[test]
-    fn a_point_has_one_name_for_guests_json_and_flags() {
-        for point in Point::value_variants() {
-            assert_eq!(serde_json::to_value(point).unwrap(), point.as_str());
-            assert_eq!(Point::from_str(point.as_str(), false), Ok(*point));
-        }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::Point;
 
 /// How far a call has come.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     /// Not answered yet, whether held or not
@@ -24,6 +24,16 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::InFlight => "in-flight",
+            Self::Held => "held",
+            Self::Ok => "ok",
+            Self::Error => "error",
+            Self::Abandoned => "abandoned",
+        }
+    }
+
     /// Whether the call is still to be answered.
     pub fn is_open(self) -> bool {
         matches!(self, Self::InFlight | Self::Held)
@@ -32,13 +42,7 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::InFlight => "in-flight",
-            Self::Held => "held",
-            Self::Ok => "ok",
-            Self::Error => "error",
-            Self::Abandoned => "abandoned",
-        })
+        f.pad(self.as_str())
     }
 }
 
@@ -133,39 +137,23 @@ pub struct Calls {
 }
 
 /// Picks calls. The default picks all.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, clap::Args)]
-#[command(next_help_heading = "Filters")]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CallFilter {
-    /// Only this driver's calls
-    #[arg(long, value_name = "NAME")]
+    /// Only this driver's calls.
     pub driver: Option<String>,
-
-    /// Only calls at this point
-    #[arg(long)]
+    /// Only calls at this point.
     pub point: Option<Point>,
-
-    /// Only this method, such as NodePrepareResources
-    #[arg(long, value_name = "NAME")]
+    /// Only this method, such as NodePrepareResources.
     pub method: Option<String>,
-
-    /// Only calls with a claim in this namespace
-    #[arg(long, value_name = "NS")]
+    /// Only calls with a claim in this namespace.
     pub namespace: Option<String>,
-
-    /// Only calls with this claim: a name, namespace/name or UID
-    #[arg(long)]
+    /// Only calls with this claim: a name, namespace/name or UID.
     pub claim: Option<String>,
-
-    /// Only calls with one of these outcomes
-    #[arg(long, value_delimiter = ',')]
+    /// Only calls with one of these outcomes.
     pub outcome: Vec<Outcome>,
-
-    /// Only calls that got a fault
-    #[arg(long)]
+    /// Only calls that got a fault.
     pub faulted: bool,
-
-    /// Only calls that came after the one with this ID
-    #[arg(long, value_name = "ID")]
+    /// Only calls that came after the one with this ID.
     pub since: Option<u64>,
 }
 

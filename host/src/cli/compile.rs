@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::output;
+use crate::cli::flags::RegistryFlags;
 use crate::cli::limits::LimitArgs;
-use crate::guest::source::oci::RegistryArgs;
 use crate::guest::source::{self, Fetcher, ModuleRef};
 use crate::guest::{self, Sandbox, SandboxOptions};
 use crate::model::text::one_line;
@@ -31,7 +31,7 @@ pub struct PrecompileArgs {
     #[arg(long, env = "WASDRA_PRECOMPILED_DIR", value_name = "DIR")]
     into: PathBuf,
     #[command(flatten)]
-    registry: RegistryArgs,
+    registry: RegistryFlags,
     #[command(flatten)]
     limits: LimitArgs,
 }
@@ -67,7 +67,7 @@ async fn precompile(args: PrecompileArgs) -> Result<()> {
     let fetcher = Fetcher {
         limits,
         cache_dir: None,
-        registry,
+        registry: registry.options(),
     };
     for reference in &references {
         let module = fetcher.fetch(reference, None).await?;

@@ -4,6 +4,7 @@ mod author;
 mod compile;
 mod condition;
 mod demo;
+mod flags;
 mod limits;
 mod logging;
 mod new;
@@ -11,6 +12,7 @@ mod output;
 mod push;
 mod remote;
 mod run;
+mod run_flags;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::output::{self, Format, OutputArgs};
+use crate::cli::flags::RegistryFlags;
 use crate::cli::limits::LimitArgs;
-use crate::guest::source::oci::{self, RegistryArgs};
+use crate::guest::source::oci;
 use crate::guest::source::{Fetcher, ModuleRef};
 
 #[derive(clap::Subcommand)]
@@ -21,7 +22,7 @@ pub enum Command {
         #[command(flatten)]
         output: OutputArgs,
         #[command(flatten)]
-        registry: RegistryArgs,
+        registry: RegistryFlags,
         #[command(flatten)]
         limits: LimitArgs,
     },
@@ -40,7 +41,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
     let fetcher = Fetcher {
         limits,
         cache_dir: None,
-        registry,
+        registry: registry.options(),
     };
     let module = fetcher.fetch(&module, None).await?;
     let pinned = oci::push(&target, &fetcher.registry, &file_name, module.bytes.into()).await?;

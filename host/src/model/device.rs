@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::JsonObject;
 
 /// The kubelet API through which a driver offers its devices.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Api {
     /// Dynamic Resource Allocation
@@ -20,12 +20,18 @@ pub enum Api {
     DevicePlugin,
 }
 
-impl fmt::Display for Api {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Api {
+    pub fn as_str(self) -> &'static str {
+        match self {
             Self::Dra => "dra",
             Self::DevicePlugin => "device-plugin",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }
 

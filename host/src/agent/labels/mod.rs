@@ -29,15 +29,11 @@ const RECHECK: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 
 /// Where labels go.
-#[derive(Debug, Clone, clap::Args)]
-#[command(next_help_heading = "Node labels")]
+#[derive(Debug, Clone)]
 pub struct LabelArgs {
-    /// Node Feature Discovery's folder of feature files
-    #[arg(long, env = "WASDRA_NFD_DIR", value_name = "DIR", default_value = DEFAULT_NFD_DIR)]
+    /// Node Feature Discovery's folder of feature files.
     pub nfd_dir: PathBuf,
-
-    /// Write labels straight to the Node instead of to a feature file
-    #[arg(long, env = "WASDRA_LABEL_NODE", value_parser = clap::builder::BoolishValueParser::new())]
+    /// Write labels straight to the Node instead of to a feature file.
     pub label_node: bool,
 }
 

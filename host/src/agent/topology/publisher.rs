@@ -14,8 +14,8 @@ use tokio::task::JoinHandle;
 use super::zones::{Resource, UNZONED, Zone};
 use crate::agent::Agent;
 use crate::cluster::Cluster;
+use crate::model::NodeName;
 use crate::model::document::Document;
-use crate::model::{NodeName, parse_time};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
 /// How soon an object that somebody else changed or deleted is put right.
@@ -23,19 +23,13 @@ const RECHECK: Duration = Duration::from_secs(60);
 const TIME_LIMIT: Duration = Duration::from_secs(15);
 
 /// Whether and how the NodeResourceTopology is published.
-#[derive(Debug, Clone, Default, clap::Args)]
-#[command(next_help_heading = "Topology")]
+#[derive(Debug, Clone, Default)]
 pub struct TopologyArgs {
-    /// Publish the node's NodeResourceTopology
-    #[arg(long, env = "WASDRA_PUBLISH_TOPOLOGY", value_parser = clap::builder::BoolishValueParser::new())]
+    /// Publish the node's NodeResourceTopology.
     pub publish_topology: bool,
-
-    /// How often to ask the kubelet what is in use [default: 15s]
-    #[arg(long, env = "WASDRA_TOPOLOGY_INTERVAL", value_name = "TIME", value_parser = parse_time)]
+    /// How often to ask the kubelet what is in use. The default is 15s.
     pub topology_interval: Option<Duration>,
-
-    /// The kubelet's config file, for its topology policy [default: config.yaml in --kubelet-dir]
-    #[arg(long, env = "WASDRA_KUBELET_CONFIG", value_name = "FILE")]
+    /// The kubelet's config file, for its topology policy. The default is config.yaml in --kubelet-dir.
     pub kubelet_config: Option<PathBuf>,
 }
 

@@ -3,12 +3,43 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use serde_json::Value;
 
 use crate::cli::output::{self, Format};
 use crate::model::text::{lines, one_line};
 use crate::tools::check::{self, CheckOptions, Finding, Outcome, Report, Subject};
 
 const INDENT: &str = "\n      ";
+
+#[derive(clap::Args)]
+pub struct CheckFlags {
+    /// Opaque parameters to put into each claim, for a driver that needs some
+    #[arg(long, env = "WASDRA_CLAIM_CONFIG", value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Value>(text))]
+    claim_config: Option<Value>,
+
+    /// Prepare at most this many devices
+    #[arg(long, env = "WASDRA_MAX_DEVICES", value_name = "COUNT", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
+    max_devices: u32,
+
+    /// Let the guest change the host root itself, not a copy of it
+    #[arg(long, env = "WASDRA_WRITE_TO_NODE")]
+    write_to_node: bool,
+
+    /// Count a warning as a failure
+    #[arg(long, env = "WASDRA_STRICT")]
+    strict: bool,
+}
+
+impl CheckFlags {
+    pub fn options(&self) -> CheckOptions {
+        CheckOptions {
+            claim_config: self.claim_config.clone(),
+            max_devices: self.max_devices,
+            write_to_node: self.write_to_node,
+            strict: self.strict,
+        }
+    }
+}
 
 pub async fn run(subject: &Subject, options: &CheckOptions, format: Format) -> Result<ExitCode> {
     let report = check::check(subject, options).await?;

@@ -9,13 +9,12 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::output::{self, OutputArgs};
-use crate::agent::config::GuestArgs;
+use crate::cli::flags::{GuestFlags, RegistryFlags};
 use crate::cli::limits::LimitArgs;
-use crate::guest::source::oci::RegistryArgs;
 use crate::guest::source::{Fetcher, ModuleRef};
 use crate::guest::{Sandbox, SandboxOptions};
 use crate::model::text::one_line;
-use crate::tools::check::{CheckOptions, Subject, counted};
+use crate::tools::check::{Subject, counted};
 
 /// Where a host on this node would keep its own files, which no guest may reach.
 const HOST_FOLDERS: [&str; 5] = [
@@ -31,7 +30,7 @@ pub enum Command {
     /// Test a driver or a policy against the real host, with no cluster
     Check {
         #[command(flatten)]
-        options: CheckOptions,
+        options: check::CheckFlags,
         #[command(flatten)]
         output: OutputArgs,
         #[command(flatten)]
@@ -59,7 +58,7 @@ pub struct SubjectArgs {
     /// builtin:NAME, a path, oci://REFERENCE, or - for standard input
     module: ModuleRef,
     #[command(flatten)]
-    guest: GuestArgs,
+    guest: GuestFlags,
     /// The folder that the guest sees as the node's /
     #[arg(
         long,
@@ -75,7 +74,7 @@ pub struct SubjectArgs {
     #[arg(long, env = "WASDRA_PRECOMPILED_DIR", value_name = "DIR")]
     precompiled_dir: Option<PathBuf>,
     #[command(flatten)]
-    registry: RegistryArgs,
+    registry: RegistryFlags,
     #[command(flatten)]
     limits: LimitArgs,
 }
@@ -97,7 +96,7 @@ impl SubjectArgs {
         let fetcher = Fetcher {
             limits,
             cache_dir: cache_dir.clone(),
-            registry,
+            registry: registry.options(),
         };
         let options = SandboxOptions {
             host_root,
@@ -134,11 +133,10 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             output,
             subject,
         } => {
-            return check::run(&subject.fetch().await?, &options, output.output).await;
+            return check::run(&subject.fetch().await?, &options.options(), output.output).await;
         }
         Command::Inspect { options, subject } => {
-            let settings = &subject.guest.settings;
-            let has_settings = settings.settings.is_some() || settings.settings_json.is_some();
+            let has_settings = subject.guest.has_settings();
             inspect::run(&subject.fetch().await?, has_settings, options).await?;
         }
         Command::Capture { subject, folder } => {

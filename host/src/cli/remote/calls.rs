@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::listed;
 use crate::admin::{AdminClient, Request};
-use crate::calls::{CallFilter, CallRecord, Calls, MethodCount};
+use crate::calls::{CallFilter, CallRecord, Calls, MethodCount, Outcome, Point};
 use crate::cli::output::{Format, OutputArgs, print, print_json, table};
 use crate::model::parse_time;
 use crate::model::text::one_line;
@@ -45,18 +45,69 @@ pub struct CallsArgs {
     output: OutputArgs,
 
     #[command(flatten)]
-    filter: CallFilter,
+    filter: FilterFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+struct FilterFlags {
+    /// Only this driver's calls
+    #[arg(long, value_name = "NAME")]
+    driver: Option<String>,
+
+    /// Only calls at this point
+    #[arg(long)]
+    point: Option<Point>,
+
+    /// Only this method, such as NodePrepareResources
+    #[arg(long, value_name = "NAME")]
+    method: Option<String>,
+
+    /// Only calls with a claim in this namespace
+    #[arg(long, value_name = "NS")]
+    namespace: Option<String>,
+
+    /// Only calls with this claim: a name, namespace/name or UID
+    #[arg(long)]
+    claim: Option<String>,
+
+    /// Only calls with one of these outcomes
+    #[arg(long, value_delimiter = ',')]
+    outcome: Vec<Outcome>,
+
+    /// Only calls that got a fault
+    #[arg(long)]
+    faulted: bool,
+
+    /// Only calls that came after the one with this ID
+    #[arg(long, value_name = "ID")]
+    since: Option<u64>,
+}
+
+impl FilterFlags {
+    fn filter(&self) -> CallFilter {
+        CallFilter {
+            driver: self.driver.clone(),
+            point: self.point,
+            method: self.method.clone(),
+            namespace: self.namespace.clone(),
+            claim: self.claim.clone(),
+            outcome: self.outcome.clone(),
+            faulted: self.faulted,
+            since: self.since,
+        }
+    }
 }
 
 pub async fn run(host: &AdminClient, args: CallsArgs) -> Result<()> {
     if args.follow {
-        return follow(host, args.filter, args.output.output).await;
+        return follow(host, args.filter.filter(), args.output.output).await;
     }
     let awaited = match args.wait {
         true => Some(wait(host, &args).await?),
         false => None,
     };
-    let mut journal: Calls = host.ask(&Request::Calls(args.filter)).await?;
+    let mut journal: Calls = host.ask(&Request::Calls(args.filter.filter())).await?;
     if let Some(awaited) = awaited {
         journal.calls = awaited;
     }
@@ -71,7 +122,7 @@ pub async fn run(host: &AdminClient, args: CallsArgs) -> Result<()> {
 async fn wait(host: &AdminClient, args: &CallsArgs) -> Result<Vec<CallRecord>> {
     let mut matched = BTreeMap::new();
     let collect = async {
-        let mut replies = (host.send(&Request::Follow(args.filter.clone()), &[])).await?;
+        let mut replies = (host.send(&Request::Follow(args.filter.filter()), &[])).await?;
         while matched.len() < args.count as usize {
             let calls: Vec<CallRecord> = replies.next().await?;
             matched.extend(calls.into_iter().map(|call| (call.id, call)));

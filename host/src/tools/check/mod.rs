@@ -21,22 +21,15 @@ use crate::guest::World;
 use report::Check;
 
 /// How `check` treats a driver.
-#[derive(Debug, Clone, clap::Args)]
+#[derive(Debug, Clone)]
 pub struct CheckOptions {
-    /// Opaque parameters to put into each claim, for a driver that needs some
-    #[arg(long, env = "WASDRA_CLAIM_CONFIG", value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Value>(text))]
+    /// Opaque parameters to put into each claim, for a driver that needs some.
     pub claim_config: Option<Value>,
-
-    /// Prepare at most this many devices
-    #[arg(long, env = "WASDRA_MAX_DEVICES", value_name = "COUNT", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
+    /// Prepare at most this many devices.
     pub max_devices: u32,
-
-    /// Let the guest change the host root itself, not a copy of it
-    #[arg(long, env = "WASDRA_WRITE_TO_NODE")]
+    /// Let the guest change the host root itself, not a copy of it.
     pub write_to_node: bool,
-
-    /// Count a warning as a failure
-    #[arg(long, env = "WASDRA_STRICT")]
+    /// Count a warning as a failure.
     pub strict: bool,
 }
 

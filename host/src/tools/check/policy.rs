@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 use serde_json::Value;
 
 use super::claims::malformed;
@@ -140,13 +139,13 @@ type Decided = (Point, PolicyEvent, Vec<Action>);
 async fn decide(policy: &Policy) -> Result<Vec<Decided>> {
     let mut decided = Vec::new();
     for round in 0..ROUNDS {
-        for point in Point::value_variants() {
+        for point in Point::ALL {
             let mut event = event(point.as_str(), round);
             event.call_id = decided.len() as u64;
             if point.has_claims() {
                 event.claims = event.devices.iter().map(claim_of).collect();
             }
-            decided.push((*point, event.clone(), policy.decide(event).await?));
+            decided.push((point, event.clone(), policy.decide(event).await?));
         }
     }
     Ok(decided)

@@ -23,24 +23,13 @@ use crate::model::text::quoted;
 const TRANSFER_TIME: Duration = Duration::from_secs(600);
 
 /// How to reach registries.
-#[derive(Debug, Clone, Default, clap::Args)]
-#[command(next_help_heading = "Registries")]
+#[derive(Debug, Clone, Default)]
 pub struct RegistryArgs {
-    /// Docker-style credentials [default: config.json in $DOCKER_CONFIG or ~/.docker]
-    #[arg(long, env = "WASDRA_REGISTRY_CONFIG", value_name = "FILE")]
+    /// Docker-style credentials. The default is config.json in $DOCKER_CONFIG or ~/.docker.
     pub registry_config: Option<PathBuf>,
-
-    /// PEM certificates to trust beside the system's
-    #[arg(long, env = "WASDRA_REGISTRY_CA", value_name = "FILE")]
+    /// PEM certificates to trust beside the system's.
     pub registry_ca: Option<PathBuf>,
-
-    /// A registry to reach without TLS; one on loopback needs no flag. May be repeated
-    #[arg(
-        long,
-        env = "WASDRA_REGISTRY_PLAIN_HTTP",
-        value_name = "HOST:PORT",
-        value_delimiter = ','
-    )]
+    /// A registry to reach without TLS; one on loopback needs no flag. May be repeated.
     pub registry_plain_http: Vec<String>,
 }
 

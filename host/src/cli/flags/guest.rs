@@ -1,20 +1,24 @@
 //! The flags that describe one guest.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{DriverEntry, parse_pin};
+use crate::agent::config::{DriverEntry, parse_pin};
 use crate::guest::source::ModuleRef;
 use crate::model::document::Document;
 use crate::model::{Api, Digest, DriverName, Limits};
 
-/// A guest's settings, from a file or from the command line.
-#[derive(Debug, Clone, Default, clap::Args)]
-pub struct SettingsArgs {
+/// All that a config entry says of a driver, other than its module.
+#[derive(clap::Args)]
+pub struct GuestFlags {
+    /// The driver's name in Kubernetes [default: a bundled guest's own]
+    #[arg(long, env = "WASDRA_DRIVER_NAME", value_name = "NAME")]
+    pub driver_name: Option<DriverName>,
+
     /// The guest's settings, as YAML or JSON
     #[arg(long, env = "WASDRA_SETTINGS", value_name = "FILE")]
-    pub settings: Option<PathBuf>,
+    settings: Option<PathBuf>,
 
     /// The settings themselves, instead of a file
     #[arg(
@@ -23,46 +27,26 @@ pub struct SettingsArgs {
         value_name = "TEXT",
         conflicts_with = "settings"
     )]
-    pub settings_json: Option<String>,
-}
-
-impl SettingsArgs {
-    /// The settings, if any were given.
-    pub fn read(&self, limits: &Limits) -> Result<Option<Document>> {
-        match (&self.settings, &self.settings_json) {
-            (Some(path), _) => Document::read(path, limits).map(Some),
-            (None, Some(text)) => {
-                Document::parse("--settings-json", text.as_bytes(), limits).map(Some)
-            }
-            (None, None) => Ok(None),
-        }
-    }
-}
-
-/// All that a config entry says of a driver, other than its module.
-#[derive(Debug, Clone, Default, clap::Args)]
-pub struct GuestArgs {
-    /// The driver's name in Kubernetes [default: a bundled guest's own]
-    #[arg(long, env = "WASDRA_DRIVER_NAME", value_name = "NAME")]
-    pub driver_name: Option<DriverName>,
-
-    #[command(flatten)]
-    pub settings: SettingsArgs,
+    settings_json: Option<String>,
 
     /// What the guest may touch, as YAML or JSON
     #[arg(long, env = "WASDRA_GRANTS", value_name = "FILE")]
-    pub grants: Option<PathBuf>,
+    grants: Option<PathBuf>,
 
     /// The kubelet API to offer the devices through [default: dra]
     #[arg(long, env = "WASDRA_API")]
-    pub api: Option<Api>,
+    api: Option<Api>,
 
     /// Refuse the module unless it has this SHA-256
     #[arg(long, env = "WASDRA_SHA256", value_name = "HEX", value_parser = parse_pin)]
-    pub sha256: Option<Digest>,
+    sha256: Option<Digest>,
 }
 
-impl GuestArgs {
+impl GuestFlags {
+    pub fn has_settings(&self) -> bool {
+        self.settings.is_some() || self.settings_json.is_some()
+    }
+
     /// Reads the files that the flags name.
     pub fn entry(&self, module: ModuleRef, limits: &Limits) -> Result<DriverEntry> {
         let grants = self
@@ -73,9 +57,28 @@ impl GuestArgs {
             name: self.driver_name.clone(),
             api: self.api.unwrap_or_default(),
             sha256: self.sha256.clone(),
-            settings: self.settings.read(limits)?.unwrap_or_else(Document::empty),
+            settings: read_settings(
+                self.settings.as_deref(),
+                "--settings-json",
+                self.settings_json.as_deref(),
+                limits,
+            )?,
             grants: grants.transpose()?,
             ..DriverEntry::new(module)
         })
+    }
+}
+
+/// Reads settings from a file, or else from the `text` that was given to `text_flag`.
+pub fn read_settings(
+    file: Option<&Path>,
+    text_flag: &str,
+    text: Option<&str>,
+    limits: &Limits,
+) -> Result<Document> {
+    match (file, text) {
+        (Some(path), _) => Document::read(path, limits),
+        (None, Some(text)) => Document::parse(text_flag, text.as_bytes(), limits),
+        (None, None) => Ok(Document::empty()),
     }
 }
