@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Limits, parse_size, parse_time};
+use crate::model::{Limits, parse_call_count, parse_size, parse_time};
 
 /// Lets two calls use all of their memory while a third of the whole stays free for other drivers.
 const INSTANCES_BY_DEFAULT: usize = 3;
@@ -23,8 +23,8 @@ pub struct LimitArgs {
     #[arg(long = "max-total-memory", env = "WASDRA_MAX_TOTAL_MEMORY", value_name = "SIZE", value_parser = parse_size)]
     total_memory: Option<usize>,
     /// Calls of one driver that run at the same time
-    #[arg(long = "max-concurrent-calls", env = "WASDRA_MAX_CONCURRENT_CALLS", value_name = "COUNT", default_value = "64", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    concurrent_calls: u16,
+    #[arg(long = "max-concurrent-calls", env = "WASDRA_MAX_CONCURRENT_CALLS", value_name = "COUNT", default_value = "64", value_parser = parse_call_count)]
+    concurrent_calls: usize,
     /// Size of a guest's answer, and of a file that it reads or writes
     #[arg(long = "max-answer-size", env = "WASDRA_MAX_ANSWER_SIZE", value_name = "SIZE", default_value = "32Mi", value_parser = parse_size)]
     answer_size: usize,
@@ -53,7 +53,7 @@ impl LimitArgs {
             policy_time: self.policy_time,
             memory: self.memory,
             total_memory: self.total_memory.unwrap_or(default_total),
-            concurrent_calls: self.concurrent_calls.into(),
+            concurrent_calls: self.concurrent_calls,
             answer_size: self.answer_size,
             module_size: self.module_size,
             compile_time: self.compile_time,

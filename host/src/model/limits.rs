@@ -92,6 +92,14 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "give a time above zero and at most a year, such as 250ms, 10s or 5m".into())
 }
 
+/// Reads how many of a driver's calls may run at the same time.
+pub fn parse_call_count(text: &str) -> Result<usize, String> {
+    text.parse()
+        .ok()
+        .filter(|count| (1..=1024).contains(count))
+        .ok_or_else(|| "give a whole number from 1 to 1024".into())
+}
+
 /// Reads a number of bytes such as `4096`, `512Ki` or `64Mi`.
 pub fn parse_size(text: &str) -> Result<usize, String> {
     let digits = text.bytes().take_while(u8::is_ascii_digit).count();

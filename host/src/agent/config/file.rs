@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::limits::FileLimits;
 use crate::guest::source::ModuleRef;
 use crate::model::document::Document;
 use crate::model::{Api, Digest, DriverLimits, DriverName, Grants, InvalidName, Limits};
@@ -75,6 +76,7 @@ struct FileDriver {
     #[serde(default)]
     settings: Value,
     grants: Option<Grants>,
+    limits: Option<FileLimits>,
 }
 
 #[derive(Deserialize)]
@@ -150,7 +152,7 @@ impl Config {
                 sha256,
                 settings,
                 grants,
-                limits: DriverLimits::default(),
+                limits: driver.limits.unwrap_or_default().into(),
             });
         }
         if let Some(policy) = file.policy {
@@ -192,6 +194,46 @@ mod tests {
             ModuleRef::Path("/etc/w/a.wasm".into())
         );
         assert_eq!(config.drivers[0].settings.json(), "{}");
+    }
+
+    #[test]
+    fn a_driver_may_set_any_of_its_own_limits() {
+        let limits = |text: &str| {
+            let config = parse(&format!(
+                "drivers: [{{module: 'builtin:sim', limits: {text}}}]"
+            ));
+            config.unwrap().drivers[0].limits
+        };
+        assert_eq!(
+            limits("{callTime: 250ms, memory: 64Mi, answerSize: 4096, concurrentCalls: 2}"),
+            DriverLimits {
+                call_time: Some(std::time::Duration::from_millis(250)),
+                memory: Some(64 << 20),
+                answer_size: Some(4096),
+                concurrent_calls: Some(2),
+            }
+        );
+        assert_eq!(limits("{}"), DriverLimits::default());
+    }
+
+    #[test]
+    fn a_bad_limit_is_named_with_its_line_and_mend() {
+        for (key, value, mend) in [
+            ("callTime", "5", "such as 250ms"),
+            ("callTime", "0s", "above zero"),
+            ("memory", "-1", "such as 4096"),
+            ("memory", "[1]", "such as 4096"),
+            ("answerSize", "lots", "such as 4096"),
+            ("concurrentCalls", "0", "from 1 to 1024"),
+            ("concurrentCalls", "1025", "from 1 to 1024"),
+            ("concurrentCalls", "1.5", "from 1 to 1024"),
+            ("calltime", "5s", "`callTime`"),
+        ] {
+            let text = format!("drivers:\n- module: builtin:sim\n  limits:\n    {key}: {value}");
+            let error = parse(&text).unwrap_err().to_string();
+            let place = format!("c.yaml:4: drivers[0].limits.{key}: ");
+            assert!(error.starts_with(&place) && error.contains(mend), "{error}");
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod file;
 mod follow;
+mod limits;
 
 pub use file::{Config, DriverEntry, PolicyEntry, parse_pin};
 pub use follow::ConfigFile;
