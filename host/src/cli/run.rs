@@ -38,8 +38,8 @@ pub async fn run(command: Command) -> Result<ExitCode> {
 async fn serve_node(RunArgs { host, node, faults }: RunArgs) -> Result<()> {
     let told_to_stop = stop_signal()?;
     tokio::pin!(told_to_stop);
-    let config = host.config()?;
-    let policy = faults.policy(&host.limits.limits())?;
+    let config = host.config().await?;
+    let policy = faults.policy(&host.limits.limits()).await?;
     let with_policy = |config: Config| Config {
         policy: config.policy.or_else(|| policy.clone()),
         ..config
@@ -97,7 +97,7 @@ async fn serve_node(RunArgs { host, node, faults }: RunArgs) -> Result<()> {
 
 async fn publish(host: HostArgs) -> Result<()> {
     let told_to_stop = stop_signal()?;
-    let mut config = host.config()?;
+    let mut config = host.config().await?;
     let problems = Problems::default();
     let cluster = Cluster::connect(host.kubeconfig.as_deref()).await?;
     let pools = Arc::new(SharedPools::new(
@@ -143,7 +143,7 @@ async fn withdraw(host: HostArgs) -> Result<()> {
         cluster.clone(),
         Problems::default(),
     )?;
-    for entry in host.config()?.drivers {
+    for entry in host.config().await?.drivers {
         let name = match entry.name {
             Some(name) => name,
             None => pools.load(&entry).await?.name.clone(),

@@ -14,6 +14,7 @@ use crate::agent::AgentOptions;
 use crate::agent::config::{Config, PolicyEntry};
 use crate::guest::source::ModuleRef;
 use crate::model::{Limits, NodeName, PodUid, parse_time};
+use crate::os::sync::blocking;
 
 /// What both commands take.
 #[derive(clap::Args)]
@@ -171,11 +172,12 @@ pub struct PublishArgs {
 }
 
 impl HostArgs {
-    pub fn config(&self) -> Result<Config> {
-        match (&self.config, &self.module) {
-            (Some(path), _) => Config::read(path, &self.limits.limits()),
+    pub async fn config(&self) -> Result<Config> {
+        let limits = self.limits.limits();
+        match (self.config.clone(), &self.module) {
+            (Some(path), _) => blocking(move || Config::read(&path, &limits)).await,
             (None, Some(module)) => Ok(Config {
-                drivers: vec![self.guest.entry(module.clone(), &self.limits.limits())?],
+                drivers: vec![self.guest.entry(module.clone(), limits).await?],
                 policy: None,
             }),
             (None, None) => {
@@ -245,13 +247,14 @@ impl NodeArgs {
 }
 
 impl FaultArgs {
-    pub fn policy(&self, limits: &Limits) -> Result<Option<PolicyEntry>> {
+    pub async fn policy(&self, limits: &Limits) -> Result<Option<PolicyEntry>> {
         let settings = read_settings(
-            self.policy_settings.as_deref(),
+            self.policy_settings.clone(),
             "--policy-settings-json",
-            self.policy_settings_json.as_deref(),
-            limits,
-        )?;
+            self.policy_settings_json.clone(),
+            *limits,
+        )
+        .await?;
         Ok(self.policy.clone().map(|module| PolicyEntry {
             module,
             sha256: None,

@@ -92,7 +92,7 @@ impl SubjectArgs {
         } = self;
         let limits = limits.limits();
         let cache_dir = cache_dir.or_else(user_cache);
-        let entry = guest.entry(module, &limits)?;
+        let entry = guest.entry(module, limits).await?;
         let fetcher = Fetcher {
             limits,
             cache_dir: cache_dir.clone(),

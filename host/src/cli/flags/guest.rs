@@ -1,6 +1,6 @@
 //! The flags that describe one guest.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -8,6 +8,7 @@ use crate::agent::config::{DriverEntry, parse_pin};
 use crate::guest::source::ModuleRef;
 use crate::model::document::Document;
 use crate::model::{Api, Digest, DriverName, Limits};
+use crate::os::sync::blocking;
 
 /// All that a config entry says of a driver, other than its module.
 #[derive(clap::Args)]
@@ -48,37 +49,41 @@ impl GuestFlags {
     }
 
     /// Reads the files that the flags name.
-    pub fn entry(&self, module: ModuleRef, limits: &Limits) -> Result<DriverEntry> {
-        let grants = self
-            .grants
-            .as_ref()
-            .map(|path| Document::read(path, limits)?.deserialize());
+    pub async fn entry(&self, module: ModuleRef, limits: Limits) -> Result<DriverEntry> {
+        let grants = match self.grants.clone() {
+            Some(path) => {
+                Some(blocking(move || Document::read(&path, &limits)?.deserialize()).await?)
+            }
+            None => None,
+        };
         Ok(DriverEntry {
             name: self.driver_name.clone(),
             api: self.api.unwrap_or_default(),
             sha256: self.sha256.clone(),
             settings: read_settings(
-                self.settings.as_deref(),
+                self.settings.clone(),
                 "--settings-json",
-                self.settings_json.as_deref(),
+                self.settings_json.clone(),
                 limits,
-            )?,
-            grants: grants.transpose()?,
+            )
+            .await?,
+            grants,
             ..DriverEntry::new(module)
         })
     }
 }
 
 /// Reads settings from a file, or else from the `text` that was given to `text_flag`.
-pub fn read_settings(
-    file: Option<&Path>,
-    text_flag: &str,
-    text: Option<&str>,
-    limits: &Limits,
+pub async fn read_settings(
+    file: Option<PathBuf>,
+    text_flag: &'static str,
+    text: Option<String>,
+    limits: Limits,
 ) -> Result<Document> {
-    match (file, text) {
-        (Some(path), _) => Document::read(path, limits),
-        (None, Some(text)) => Document::parse(text_flag, text.as_bytes(), limits),
+    blocking(move || match (file, text) {
+        (Some(path), _) => Document::read(&path, &limits),
+        (None, Some(text)) => Document::parse(text_flag, text.as_bytes(), &limits),
         (None, None) => Ok(Document::empty()),
-    }
+    })
+    .await
 }
