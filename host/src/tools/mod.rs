@@ -1,4 +1,6 @@
-//! What works without a cluster: the checks of a guest, and a kubelet to rehearse with.
+//! The commands that work without a cluster, and the kubelet that they rehearse with.
 
 pub mod check;
+pub mod demo;
+pub mod new;
 pub mod rehearsal;
