@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use hyper_util::rt::TokioIo;
-use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::model::text::one_line;
@@ -20,7 +19,7 @@ pub async fn connect_as(path: &Path, authority: &str) -> Result<Channel> {
     let socket = path.to_owned();
     let dial = tower::service_fn(move |_| {
         let socket = socket.clone();
-        async move { UnixStream::connect(socket).await.map(TokioIo::new) }
+        async move { crate::os::socket::connect(&socket).await.map(TokioIo::new) }
     });
     Endpoint::from_shared(format!("http://{authority}"))?
         .connect_with_connector(dial)
@@ -31,7 +30,7 @@ pub async fn connect_as(path: &Path, authority: &str) -> Result<Channel> {
         })
 }
 
-/// A failed call as an error that holds only the other side's words.
+/// Turns a failed call into an error that has the server's message, without gRPC's details.
 pub fn failure(status: tonic::Status) -> anyhow::Error {
     match status.message() {
         "" => anyhow!("{}", status.code()),

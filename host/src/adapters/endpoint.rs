@@ -1,4 +1,4 @@
-//! All that one driver shows to the kubelet, from start to shutdown.
+//! One driver's sockets and services for the kubelet, from start to shutdown.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,29 +11,30 @@ use tonic::Status;
 
 use super::device_plugin::DevicePlugins;
 use super::dra::DraPlugin;
-use super::folder_watch::FolderWatch;
 use super::{EndpointOptions, Registration};
 use crate::calls::{Call, Gate, Point};
 use crate::model::{Api, DeviceId};
 use crate::observe::problems::Problems;
 
-/// The kubelet's deadline for prepare and unprepare, and so the longest that a call is worth.
+/// The kubelet gives up on a prepare or an unprepare after this long.
 pub(super) const KUBELET_DEADLINE: Duration = Duration::from_secs(45);
-/// Time for the last answers to leave. A client that never says a word is not waited for longer.
+/// How long removing the sockets may take. On a dead mount it never ends.
+const STOP_TIME: Duration = Duration::from_secs(30);
+/// How long the last answers get to be sent. An idle client cannot delay shutdown for longer.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 
 /// What the parts of an endpoint share.
-pub(super) struct Shared {
+pub(super) struct EndpointContext {
     pub gate: Arc<Gate>,
     pub options: EndpointOptions,
     pub problems: Problems,
-    pub folders: FolderWatch,
+    /// The tasks of the gRPC servers, which end once their last answers are sent.
     pub servers: TaskTracker,
     /// Each call in flight holds one of its tokens.
     pub calls: TaskTracker,
 }
 
-impl Shared {
+impl EndpointContext {
     /// Runs `work` behind the fault policy and the journal.
     pub async fn call<T: Serialize>(
         &self,
@@ -43,7 +44,8 @@ impl Shared {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T, Status> {
         let _in_flight = self.calls.token();
-        let request = serde_json::to_value(request).unwrap_or_default();
+        let request =
+            serde_json::to_value(request).map_err(|error| Status::internal(error.to_string()))?;
         let call = Call {
             point,
             method,
@@ -68,7 +70,7 @@ enum Plugin {
 
 /// A driver's sockets. They stay bound and registered until it is shut down or dropped.
 pub struct Endpoint {
-    shared: Arc<Shared>,
+    shared: Arc<EndpointContext>,
     plugin: Plugin,
 }
 
@@ -80,12 +82,12 @@ impl Endpoint {
         problems: Problems,
     ) -> Result<Self> {
         let api = gate.driver().api();
-        options.check(gate.driver().name(), api)?;
-        let shared = Arc::new(Shared {
+        options.check(gate.driver().name(), api).await?;
+        let shared = Arc::new(EndpointContext {
             problems: problems.of(gate.driver().name()),
             gate,
             options: options.absolute()?,
-            folders: FolderWatch::new(),
+
             servers: TaskTracker::new(),
             calls: TaskTracker::new(),
         });
@@ -96,7 +98,7 @@ impl Endpoint {
         Ok(Self { shared, plugin })
     }
 
-    /// How the driver stands with the kubelet now.
+    /// Whether the driver is registered with the kubelet now.
     pub fn registration(&self) -> Registration {
         match &self.plugin {
             Plugin::Dra(plugin) => plugin.registration(),
@@ -114,11 +116,14 @@ impl Endpoint {
 
     /// Removes the sockets, ends the streams and waits for the calls in flight.
     pub async fn shutdown(&self) {
-        match &self.plugin {
-            Plugin::Dra(plugin) => plugin.stop().await,
-            Plugin::Devices(plugins) => plugins.stop().await,
+        let stopped = match &self.plugin {
+            Plugin::Dra(plugin) => timeout(STOP_TIME, plugin.stop()).await,
+            Plugin::Devices(plugins) => timeout(STOP_TIME, plugins.stop()).await,
+        };
+        if stopped.is_err() {
+            tracing::warn!("stopped waiting for the sockets to be removed");
         }
-        let Shared { servers, calls, .. } = &*self.shared;
+        let EndpointContext { servers, calls, .. } = &*self.shared;
         servers.close();
         calls.close();
         let drained = async {

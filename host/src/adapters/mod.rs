@@ -4,14 +4,13 @@ pub mod client;
 mod device_plugin;
 mod dra;
 mod endpoint;
-pub(crate) mod folder_watch;
 mod options;
 mod plugin_ids;
 pub mod pod_resources;
 pub mod proto;
 mod registrar;
 mod registration;
-pub(crate) mod socket;
+pub(crate) mod server;
 
 pub use endpoint::Endpoint;
 pub use options::{EndpointArgs, EndpointOptions};

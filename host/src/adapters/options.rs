@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::model::{Api, Digest, DriverName, PodUid};
+use crate::os::folder::DeletedMount;
+use crate::os::sync::blocking;
 
 /// What `sockaddr_un` holds, less the terminator.
 const MAX_SOCKET_PATH_BYTES: usize = if cfg!(target_os = "linux") { 107 } else { 103 };
@@ -45,7 +47,7 @@ pub struct EndpointOptions {
 impl EndpointOptions {
     /// Checks that the sockets' paths fit and that their folders can be written. It makes the
     /// folders, but binds nothing.
-    pub fn check(&self, driver: &DriverName, api: Api) -> Result<()> {
+    pub async fn check(&self, driver: &DriverName, api: Api) -> Result<()> {
         let options = self.absolute()?;
         let sockets = match api {
             Api::Dra => {
@@ -70,10 +72,13 @@ impl EndpointOptions {
             );
         }
         let state = options.driver_folder(driver);
-        let folders = sockets.iter().filter_map(|socket| socket.parent());
-        folders
-            .chain([state.as_path()])
-            .try_for_each(check_writable)
+        blocking(move || {
+            let folders = sockets.iter().filter_map(|socket| socket.parent());
+            folders
+                .chain([state.as_path()])
+                .try_for_each(check_writable)
+        })
+        .await
     }
 
     /// These options with an absolute folder, since the kubelet is told paths.
@@ -138,6 +143,7 @@ fn check_writable(folder: &Path) -> Result<()> {
     use rustix::fs::{Access, access};
     fs::create_dir_all(folder)
         .and_then(|()| Ok(access(folder, Access::WRITE_OK | Access::EXEC_OK)?))
+        .map_err(|error| DeletedMount::explain(error, folder))
         .with_context(|| {
             format!(
                 "cannot write to {} (run as root, or name another --kubelet-dir)",

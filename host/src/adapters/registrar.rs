@@ -1,4 +1,4 @@
-//! Keeps one socket known to the kubelet.
+//! Keeps one socket registered with the kubelet.
 //!
 //! Whatever goes wrong (a refusal, a deleted socket, a restarted kubelet, a stream that ended),
 //! the mend is the same: close the socket, make it anew, and announce it if it is not watched.
@@ -7,18 +7,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use futures::StreamExt;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
 
-use super::endpoint::Shared;
-use super::folder_watch::Changes;
-use super::socket::{FileId, Server, sweep_beside};
+use super::endpoint::EndpointContext;
+use super::server::Server;
+use crate::os::backoff::Backoff;
+use crate::os::socket::{FileId, sweep_beside};
+use crate::os::sync::blocking;
+use crate::os::tasks::{self, Task};
+use crate::os::watch::name_changes;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
@@ -27,7 +31,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 const HANG_UP_TIME: Duration = Duration::from_millis(500);
 const PROBLEM: &str = "RegistrationFailed";
 
-/// How a driver stands with the kubelet.
+/// Whether a driver is registered with the kubelet, and on which sockets.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
     /// Under the device plugin API: whether every resource is.
@@ -38,31 +42,27 @@ pub struct Registration {
     pub error: Option<String>,
 }
 
-/// What the services on the socket learn from the kubelet.
-#[derive(Debug, Clone)]
-pub enum Outcome {
-    /// The plugin watcher said yes.
-    Accepted,
-    /// The kubelet is reading a device plugin's list.
-    Listening,
-    Failed(String),
-}
-
-/// One life of the socket.
+/// One life of the socket, through which its services report what the kubelet does.
 #[derive(Clone)]
 pub struct Session {
-    outcomes: mpsc::UnboundedSender<Outcome>,
+    /// Only the latest outcome matters, so there is no queue. An error says why it failed.
+    outcome: watch::Sender<Result<(), String>>,
     pub closing: CancellationToken,
 }
 
 impl Session {
-    /// Once the session is over, this does nothing.
-    pub fn report(&self, outcome: Outcome) {
-        self.outcomes.send(outcome).ok();
+    /// Reports that the kubelet now uses the plugin. It does nothing once the session is over.
+    pub fn registered(&self) {
+        self.outcome.send(Ok(())).ok();
+    }
+
+    /// Reports that the socket must be made anew. It does nothing once the session is over.
+    pub fn failed(&self, why: impl ToString) {
+        self.outcome.send(Err(why.to_string())).ok();
     }
 }
 
-/// What is to be registered.
+/// A DRA driver or a device plugin's resource, as the registrar sees it.
 pub trait Plugin: Send + Sync + 'static {
     /// The driver's or the resource's name.
     fn name(&self) -> String;
@@ -73,11 +73,6 @@ pub trait Plugin: Send + Sync + 'static {
     fn socket_prefixes(&self) -> Vec<String>;
 
     fn routes(&self, session: &Session) -> Routes;
-
-    /// Whether it is of use only once the kubelet reads its list of devices.
-    fn needs_listener(&self) -> bool {
-        false
-    }
 
     /// The kubelet's socket, if the plugin has to announce itself there.
     fn kubelet_socket(&self) -> Option<PathBuf> {
@@ -90,36 +85,39 @@ pub trait Plugin: Send + Sync + 'static {
     }
 }
 
-enum Order {
-    Renew(oneshot::Sender<Result<()>>),
-    Stop,
-}
+/// A request to make the socket anew, which is the channel for its answer.
+type Renewal = oneshot::Sender<Result<()>>;
 
 /// A handle to the task that keeps a plugin registered. The task ends with the last handle.
 #[derive(Clone)]
 pub struct Registrar {
-    orders: mpsc::UnboundedSender<Order>,
+    renewals: mpsc::Sender<Renewal>,
+    stopping: CancellationToken,
     state: watch::Receiver<Registration>,
 }
 
 impl Registrar {
     /// Starts with the socket bound, or fails.
-    pub async fn bind(shared: &Arc<Shared>, plugin: impl Plugin) -> Result<Self> {
-        let mut keeper = Keeper::new(shared, Arc::new(plugin));
-        keeper.renew().await?;
-        Ok(Self::spawn(keeper))
+    pub async fn bind(shared: &Arc<EndpointContext>, plugin: impl Plugin) -> Result<Self> {
+        let mut reconciler = Reconciler::new(shared, Arc::new(plugin));
+        reconciler.renew().await?;
+        Ok(Self::spawn(reconciler))
     }
 
     /// Starts at once. A socket that cannot be bound is reported and tried again.
-    pub fn start(shared: &Arc<Shared>, plugin: impl Plugin) -> Self {
-        Self::spawn(Keeper::new(shared, Arc::new(plugin)))
+    pub fn start(shared: &Arc<EndpointContext>, plugin: impl Plugin) -> Self {
+        Self::spawn(Reconciler::new(shared, Arc::new(plugin)))
     }
 
-    fn spawn(keeper: Keeper) -> Self {
-        let (orders, received) = mpsc::unbounded_channel();
-        let state = keeper.state.subscribe();
-        tokio::spawn(keeper.run(received));
-        Self { orders, state }
+    fn spawn(reconciler: Reconciler) -> Self {
+        let (renewals, received) = mpsc::channel(1);
+        let (state, stopping) = (reconciler.state.subscribe(), CancellationToken::new());
+        tasks::spawn_detached("registrar", reconciler.run(received, stopping.clone()));
+        Self {
+            renewals,
+            stopping,
+            state,
+        }
     }
 
     pub fn state(&self) -> Registration {
@@ -129,154 +127,164 @@ impl Registrar {
     /// Makes the socket anew.
     pub async fn renew(&self) -> Result<()> {
         let (reply, done) = oneshot::channel();
-        self.orders.send(Order::Renew(reply)).ok();
+        self.renewals.send(reply).await.ok();
         done.await.ok().context("the driver is stopping")?
     }
 
     /// Returns once the socket is gone.
     pub async fn stop(&self) {
-        self.orders.send(Order::Stop).ok();
-        self.orders.closed().await;
+        self.stopping.cancel();
+        self.renewals.closed().await;
     }
 }
 
-struct Keeper {
-    shared: Arc<Shared>,
+struct Reconciler {
+    shared: Arc<EndpointContext>,
     plugin: Arc<dyn Plugin>,
     state: watch::Sender<Registration>,
-    changes: Changes,
     server: Option<Server>,
-    announcing: Option<AbortOnDropHandle<()>>,
-    outcomes: mpsc::UnboundedReceiver<Outcome>,
+    announcing: Option<Task>,
+    /// What the current session reports.
+    outcome: watch::Receiver<Result<(), String>>,
     /// The kubelet's socket as it was when ours was made.
     kubelet: Option<FileId>,
     retry_at: Option<Instant>,
-    back_off: Duration,
+    backoff: Backoff,
 }
 
-impl Keeper {
-    fn new(shared: &Arc<Shared>, plugin: Arc<dyn Plugin>) -> Self {
+impl Reconciler {
+    fn new(shared: &Arc<EndpointContext>, plugin: Arc<dyn Plugin>) -> Self {
         Self {
             state: watch::Sender::new(Registration {
                 sockets: vec![plugin.socket()],
                 ..Registration::default()
             }),
-            changes: shared.folders.changes(),
             shared: shared.clone(),
             plugin,
             server: None,
             announcing: None,
-            outcomes: mpsc::unbounded_channel().1,
+            outcome: watch::channel(Ok(())).1,
             kubelet: None,
             retry_at: Some(Instant::now()),
-            back_off: FIRST_RETRY,
+            backoff: Backoff::new(FIRST_RETRY, SLOWEST_RETRY),
         }
     }
 
-    async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+    async fn run(mut self, mut renewals: mpsc::Receiver<Renewal>, stopping: CancellationToken) {
+        let mut sockets = vec![self.plugin.socket()];
+        sockets.extend(self.plugin.kubelet_socket());
+        let mut changes = name_changes(sockets);
         loop {
             let retry = sleep_until(self.retry_at.unwrap_or_else(Instant::now));
             tokio::select! {
-                order = orders.recv() => {
-                    let Some(Order::Renew(reply)) = order else { break };
-                    self.back_off = FIRST_RETRY;
+                () = stopping.cancelled() => break,
+                renewal = renewals.recv() => {
+                    let Some(reply) = renewal else { break };
+                    self.backoff.reset();
                     reply.send(self.renew_or_retry().await).ok();
                 }
-                Some(outcome) = self.outcomes.recv() => self.note(outcome),
-                () = self.changes.next() => if self.is_cut_off() {
-                    self.back_off = FIRST_RETRY;
-                    self.retry_at = Some(Instant::now());
-                },
-                () = retry, if self.retry_at.is_some() => {
-                    self.renew_or_retry().await.ok();
+                Ok(()) = self.outcome.changed() => {
+                    let outcome = self.outcome.borrow_and_update().clone();
+                    match outcome {
+                        Ok(()) => self.note_success(),
+                        Err(why) => drop(self.note_failure(anyhow!(why))),
+                    }
                 }
+                _ = changes.next() => match self.is_cut_off().await {
+                    Ok(false) => {}
+                    Ok(true) => {
+                        self.backoff.reset();
+                        self.renew_or_retry().await.ok();
+                    }
+                    Err(error) => drop(self.note_failure(error)),
+                },
+                () = retry, if self.retry_at.is_some() => drop(self.renew_or_retry().await),
             }
         }
-        self.server = None;
-        self.state.send_modify(|state| state.registered = false);
+        self.close(Duration::ZERO).await;
         self.shared.problems.clear(PROBLEM, &self.plugin.name());
     }
 
-    fn is_cut_off(&self) -> bool {
-        let kubelet = self.kubelet_now();
-        self.server
-            .as_ref()
-            .is_some_and(|server| !server.is_reachable())
-            || (kubelet.is_some() && kubelet != self.kubelet)
+    /// Whether our socket was deleted, or a new kubelet has started that does not know of it.
+    async fn is_cut_off(&self) -> Result<bool> {
+        let kubelet = self.kubelet_socket_id().await?;
+        if kubelet.is_some() && kubelet != self.kubelet {
+            return Ok(true);
+        }
+        match &self.server {
+            Some(server) => Ok(!server.is_reachable().await?),
+            // A retry is due already.
+            None => Ok(false),
+        }
     }
 
-    fn kubelet_now(&self) -> Option<FileId> {
-        FileId::of_socket(&self.plugin.kubelet_socket()?)
+    async fn kubelet_socket_id(&self) -> Result<Option<FileId>> {
+        let Some(path) = self.plugin.kubelet_socket() else {
+            return Ok(None);
+        };
+        blocking(move || {
+            FileId::of_socket(&path).with_context(|| format!("cannot look at {}", path.display()))
+        })
+        .await
     }
 
     async fn renew_or_retry(&mut self) -> Result<()> {
-        let renewed = self.renew().await;
-        if let Err(error) = &renewed {
-            self.note(Outcome::Failed(format!("{error:#}")));
-        }
-        renewed
+        self.renew().await.map_err(|error| self.note_failure(error))
     }
 
     async fn renew(&mut self) -> Result<()> {
+        self.close(HANG_UP_TIME).await;
         self.retry_at = None;
-        self.announcing = None;
-        self.state.send_modify(|state| state.registered = false);
-        let (outcomes, received) = mpsc::unbounded_channel();
-        self.outcomes = received;
-        if let Some(server) = self.server.take() {
-            server.close(HANG_UP_TIME).await;
-        }
-
-        let socket = self.plugin.socket();
-        self.shared.folders.include_folder_of(&socket)?;
-        self.kubelet = self.kubelet_now();
-        sweep_beside(&socket, &self.plugin.socket_prefixes()).await;
         let session = Session {
-            outcomes,
+            outcome: watch::Sender::new(Ok(())),
             closing: CancellationToken::new(),
         };
-        let routes = self.plugin.routes(&session);
-        let server = Server::start(
-            &socket,
-            routes,
-            session.closing.clone(),
-            &self.shared.servers,
-        );
-        self.server = Some(server.await?);
+        self.outcome = session.outcome.subscribe();
+        self.kubelet = self.kubelet_socket_id().await?;
+
+        let socket = self.plugin.socket();
+        let (own, prefixes) = (socket.clone(), self.plugin.socket_prefixes());
+        blocking(move || sweep_beside(&own, &prefixes)).await?;
+        let (routes, closing) = (self.plugin.routes(&session), session.closing.clone());
+        self.server = Some(Server::start(&socket, routes, closing, &self.shared.servers).await?);
 
         let plugin = self.plugin.clone();
-        self.announcing = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        self.announcing = Some(tasks::spawn("announcement", async move {
             if let Err(error) = plugin.announce().await {
-                session.report(Outcome::Failed(format!("{error:#}")));
+                session.failed(format!("{error:#}"));
             }
-        })));
+        }));
         Ok(())
     }
 
-    fn note(&mut self, outcome: Outcome) {
+    async fn close(&mut self, patience: Duration) {
+        self.announcing = None;
+        self.state.send_modify(|state| state.registered = false);
+        if let Some(server) = self.server.take() {
+            server.close(patience).await;
+        }
+    }
+
+    fn note_success(&mut self) {
         let name = self.plugin.name();
-        let error = match outcome {
-            Outcome::Accepted if self.plugin.needs_listener() => return,
-            Outcome::Accepted | Outcome::Listening => {
-                tracing::info!(name, "registered with the kubelet");
-                self.shared.problems.clear(PROBLEM, &name);
-                self.retry_at = None;
-                self.back_off = FIRST_RETRY;
-                None
-            }
-            Outcome::Failed(error) => {
-                let message = format!("{name} is not registered, and will try again: {error}");
-                self.shared.problems.report(PROBLEM, &name, message);
-                if self.retry_at.is_none() {
-                    self.retry_at = Some(Instant::now() + self.back_off);
-                    self.back_off = SLOWEST_RETRY.min(self.back_off * 2);
-                }
-                Some(error)
-            }
-        };
-        self.state.send_modify(|state| {
-            state.registered = error.is_none();
-            state.error = error;
-        });
+        tracing::info!(name, "registered with the kubelet");
+        self.shared.problems.clear(PROBLEM, &name);
+        self.retry_at = None;
+        self.backoff.reset();
+        self.state
+            .send_modify(|state| (state.registered, state.error) = (true, None));
+    }
+
+    /// Reports the failure, plans the next attempt, and returns the error as it was reported.
+    fn note_failure(&mut self, error: anyhow::Error) -> anyhow::Error {
+        let (name, cause) = (self.plugin.name(), format!("{error:#}"));
+        let error = error.context(format!("{name} is not registered, and will try again"));
+        self.shared.problems.report_error(PROBLEM, &name, &error);
+        if self.retry_at.is_none() {
+            self.retry_at = Some(Instant::now() + self.backoff.next_wait());
+        }
+        self.state
+            .send_modify(|state| (state.registered, state.error) = (false, Some(cause)));
+        error
     }
 }

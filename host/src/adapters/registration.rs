@@ -4,24 +4,27 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
 
-use super::endpoint::Shared;
+use super::endpoint::EndpointContext;
 use super::proto::registration::registration_server::{self, RegistrationServer};
 use super::proto::registration::{
     InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse,
 };
-use super::registrar::{Outcome, Session};
+use super::registrar::Session;
 use crate::calls::Point;
 use crate::model::text::one_line;
 
+/// The type that a device plugin registers as.
+pub const DEVICE_PLUGIN: &str = "DevicePlugin";
+
 pub struct RegistrationService {
-    shared: Arc<Shared>,
+    shared: Arc<EndpointContext>,
     info: PluginInfo,
     session: Session,
 }
 
 impl RegistrationService {
     pub fn server(
-        shared: &Arc<Shared>,
+        shared: &Arc<EndpointContext>,
         info: PluginInfo,
         session: &Session,
     ) -> RegistrationServer<Self> {
@@ -33,15 +36,17 @@ impl RegistrationService {
     }
 }
 
-/// Reports a failure unless it is told otherwise, since a call can be dropped at any await.
-struct Verdict<'a> {
+/// Reports a failure when dropped, unless it was cleared. A call can be dropped at any await.
+struct FailOnDrop<'a> {
     session: &'a Session,
-    outcome: Outcome,
+    why: Option<String>,
 }
 
-impl Drop for Verdict<'_> {
+impl Drop for FailOnDrop<'_> {
     fn drop(&mut self) {
-        self.session.report(self.outcome.clone());
+        if let Some(why) = &self.why {
+            self.session.failed(why);
+        }
     }
 }
 
@@ -64,24 +69,28 @@ impl registration_server::Registration for RegistrationService {
         request: Request<RegistrationStatus>,
     ) -> Result<Response<RegistrationStatusResponse>, Status> {
         let status = request.into_inner();
-        let mut verdict = Verdict {
+        let mut failure = FailOnDrop {
             session: &self.session,
-            outcome: Outcome::Failed("the kubelet gave up on NotifyRegistrationStatus".into()),
+            why: Some("the kubelet gave up on NotifyRegistrationStatus".into()),
         };
         let call = (Point::NotifyRegistration, "NotifyRegistrationStatus");
         let noted = async { Ok(RegistrationStatusResponse {}) };
         let answer = self.shared.call(call, &status, vec![], noted).await;
-        verdict.outcome = match &answer {
-            _ if !status.plugin_registered => Outcome::Failed(format!(
+        failure.why = match &answer {
+            _ if !status.plugin_registered => Some(format!(
                 "the kubelet refused it: {}",
                 one_line(&status.error)
             )),
-            Err(error) => Outcome::Failed(format!(
+            Err(error) => Some(format!(
                 "NotifyRegistrationStatus failed: {}",
                 error.message()
             )),
-            Ok(_) => Outcome::Accepted,
+            Ok(_) => None,
         };
+        // A device plugin is of use only once the kubelet reads its list, which it reports itself.
+        if failure.why.is_none() && self.info.r#type != DEVICE_PLUGIN {
+            self.session.registered();
+        }
         answer.map(Response::new)
     }
 }

@@ -11,6 +11,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::Request;
+use crate::os::socket;
 
 const MAX_TIME_TO_ANSWER: Duration = Duration::from_secs(60);
 
@@ -54,9 +55,10 @@ impl AdminClient {
     }
 
     async fn connect(&self) -> Result<UnixStream> {
-        UnixStream::connect(&self.socket).await.map_err(|error| {
+        socket::connect(&self.socket).await.map_err(|error| {
             let mend = match error.kind() {
                 ErrorKind::PermissionDenied => "run this as the user that the host runs as",
+                ErrorKind::WouldBlock => "it is running but busy, so try again",
                 _ => "start one with `wasdra run`, or name its socket with --admin-socket",
             };
             let socket = self.socket.display();

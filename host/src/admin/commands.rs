@@ -9,6 +9,7 @@ use crate::calls::{CallFilter, LoadedPolicy};
 use crate::guest::source::{Module, ModuleRef};
 use crate::model::DriverName;
 use crate::model::document::Document;
+use crate::os::sync::blocking;
 
 pub(super) async fn run(agent: &Agent, request: Request, client: &mut Connection) -> Result<()> {
     let faults = agent.faults();
@@ -98,7 +99,7 @@ async fn receive(
     if let Some(file) = upload.settings {
         let bytes = (client.attached(&file, limits.config_size, "--max-config-size")).await?;
         let parse = move || Document::parse(&file.origin, &bytes, &limits);
-        settings = Some(tokio::task::spawn_blocking(parse).await??);
+        settings = Some(blocking(parse).await?);
     }
     let fetcher = agent.fetcher();
     let module = match upload.module {
@@ -106,7 +107,7 @@ async fn receive(
         ModuleSource::Oci(name) => fetcher.fetch(&ModuleRef::Oci(name), None).await?,
         ModuleSource::Attached(file) => {
             let bytes = (client.attached(&file, limits.module_size, "--max-module-size")).await?;
-            tokio::task::spawn_blocking(move || Module::new(file.origin, bytes)).await?
+            blocking(move || Ok(Module::new(file.origin, bytes))).await?
         }
     };
     if let Some(pin) = upload.sha256.filter(|pin| *pin != module.digest) {

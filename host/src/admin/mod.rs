@@ -4,7 +4,6 @@ mod client;
 mod commands;
 mod protocol;
 mod server;
-mod socket;
 mod status;
 
 pub use client::{AdminClient, Replies};

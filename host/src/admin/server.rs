@@ -1,70 +1,100 @@
 //! Accepts connections, and reads and answers one bounded request on each.
 
-use std::path::Path;
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use futures::StreamExt;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::socket::{self, SocketFile};
 use super::{Attachment, MAX_REQUEST_BYTES, Request, commands};
 use crate::agent::Agent;
+use crate::os::backoff::Backoff;
+use crate::os::folder::absent_as_none;
+use crate::os::socket::Listener;
+use crate::os::sync::blocking;
+use crate::os::watch::name_changes;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_TIME_TO_SEND: Duration = Duration::from_secs(30);
 
-/// Accepting fails at once, again and again, while the process is out of descriptors.
-const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 
 /// The admin socket. Dropping it removes the file.
 pub struct AdminServer {
-    // First, so that the file goes while its inode number cannot yet be another's.
-    _file: SocketFile,
-    listener: UnixListener,
+    path: PathBuf,
+    listener: Listener,
 }
 
 impl AdminServer {
     /// Makes the socket. Clients wait in its queue until [`serve`](Self::serve).
     pub async fn bind(path: &Path) -> Result<Self> {
-        let (listener, _file) = socket::listen(path).await.map_err(|error| {
-            anyhow!(
-                "cannot make the admin socket {}: {error:#}; choose another with --admin-socket",
-                path.display()
-            )
-        })?;
-        Ok(Self { _file, listener })
+        let listener = listen(path)
+            .await
+            .map_err(|error| anyhow!("{error:#}; choose another with --admin-socket"))?;
+        let path = path.to_owned();
+        Ok(Self { path, listener })
     }
 
-    /// Serves until the future is dropped.
-    pub async fn serve(self, agent: Arc<Agent>) {
+    /// Serves until the future is dropped, and binds the socket again whenever it is deleted.
+    pub async fn serve(mut self, agent: Arc<Agent>) {
         let mut connections = JoinSet::new();
+        let mut incoming = self.listener.incoming();
+        let mut changes = name_changes(vec![self.path.clone()]);
+        let mut backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
+        let mut retry_in = None;
         loop {
-            let accepted = tokio::select! {
+            tokio::select! {
                 biased;
                 Some(_) = connections.join_next() => continue,
-                accepted = self.listener.accept() => accepted,
-            };
-            match accepted {
-                Ok((stream, _)) if connections.len() >= MAX_CONNECTIONS => {
-                    let busy = anyhow!("the host is serving {MAX_CONNECTIONS} commands; try again");
-                    // The line fits the empty buffer of a new connection, so this does not wait.
-                    Connection::new(stream).refuse(&busy).await;
+                _ = changes.next() => {}
+                Some(stream) = incoming.next() => {
+                    Connection::new(stream).admit(&agent, &mut connections).await;
+                    continue;
                 }
-                Ok((stream, _)) => {
-                    connections.spawn(Connection::new(stream).serve(agent.clone()));
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept on the admin socket: {error}");
-                    sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
-                }
+                () = sleep(retry_in.unwrap_or_default()), if retry_in.is_some() => {}
             }
+            let bound = self.keep_bound().await;
+            incoming = self.listener.incoming();
+            retry_in = match agent.problems().track("SocketLost", "admin", bound) {
+                Some(()) => {
+                    backoff.reset();
+                    None
+                }
+                None => Some(backoff.next_wait()),
+            };
         }
     }
+
+    async fn keep_bound(&mut self) -> Result<()> {
+        if !self.listener.is_reachable().await? {
+            self.listener = listen(&self.path).await?;
+            tracing::info!(socket = %self.path.display(), "bound a deleted socket again");
+        }
+        Ok(())
+    }
+}
+
+/// The user names this path, so a mistake in it must not cost them the file that is there.
+async fn listen(path: &Path) -> Result<Listener> {
+    let bind = async {
+        let owned = path.to_owned();
+        let found = blocking(move || Ok(absent_as_none(fs::symlink_metadata(owned))?)).await?;
+        ensure!(
+            found.is_none_or(|file| file.file_type().is_socket()),
+            "another kind of file is there"
+        );
+        Listener::bind(path, 0o700).await
+    };
+    (bind.await).with_context(|| format!("cannot make the admin socket {}", path.display()))
 }
 
 pub(super) struct Connection(BufReader<UnixStream>);
@@ -72,6 +102,17 @@ pub(super) struct Connection(BufReader<UnixStream>);
 impl Connection {
     fn new(stream: UnixStream) -> Self {
         Self(BufReader::new(stream))
+    }
+
+    /// Serves the client on one of `connections`, or refuses it if there are too many.
+    async fn admit(mut self, agent: &Arc<Agent>, connections: &mut JoinSet<()>) {
+        if connections.len() < MAX_CONNECTIONS {
+            connections.spawn(self.serve(agent.clone()));
+        } else {
+            // The line fits the empty buffer of a new connection, so this does not wait.
+            let busy = anyhow!("the host is serving {MAX_CONNECTIONS} commands; try again");
+            self.refuse(&busy).await;
+        }
     }
 
     async fn serve(mut self, agent: Arc<Agent>) {
@@ -141,4 +182,17 @@ impl Connection {
 async fn in_time(read: impl Future<Output = std::io::Result<usize>>) -> Result<usize> {
     let read = timeout(MAX_TIME_TO_SEND, read).await;
     Ok(read.map_err(|_| anyhow!("the request did not arrive in {MAX_TIME_TO_SEND:?}"))??)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_that_is_no_socket_is_not_replaced() {
+        let notes = tempfile::NamedTempFile::new().unwrap();
+        let refusal = AdminServer::bind(notes.path()).await.err().unwrap();
+        assert!(refusal.to_string().contains("another kind of file"));
+        assert!(notes.path().is_file());
+    }
 }

@@ -1,4 +1,4 @@
-//! All that bears on the question "why is my pod stuck?".
+//! The answer to `wasdra status`: a host's drivers, devices, claims, faults and problems.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

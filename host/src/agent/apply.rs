@@ -214,7 +214,7 @@ impl Agent {
                 // Should the new one fail even after these checks, the last good one is revived.
                 if let Ok(served) = other_api {
                     self.backend.check_serves(version.api)?;
-                    self.options.endpoint().check(&name, version.api)?;
+                    self.options.endpoint().check(&name, version.api).await?;
                     self.check_overlap(
                         &*Catalog::discover(version.clone(), None, self.env.call_time).await?,
                     )?;
@@ -246,7 +246,10 @@ impl Agent {
         retiring: bool,
         serve: bool,
     ) -> Result<Arc<Served>> {
-        self.options.endpoint().check(&version.name, version.api)?;
+        self.options
+            .endpoint()
+            .check(&version.name, version.api)
+            .await?;
         let driver = Driver::open(self.env.clone(), version, &self.problems).await?;
         self.backend.check_serves(driver.api())?;
         driver.set_retiring(retiring);

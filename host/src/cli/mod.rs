@@ -66,8 +66,7 @@ enum Command {
 pub fn main() -> ExitCode {
     share_one_heap();
     let cli = Cli::parse();
-    cli.logging.install(matches!(cli.command, Command::Run(_)));
-    run_to_end(cli.command).unwrap_or_else(|error| {
+    run_to_end(cli).unwrap_or_else(|error| {
         if output::reader_left(&error) {
             return ExitCode::SUCCESS;
         }
@@ -87,14 +86,15 @@ fn share_one_heap() {
     }
 }
 
-fn run_to_end(command: Command) -> anyhow::Result<ExitCode> {
+fn run_to_end(Cli { command, logging }: Cli) -> anyhow::Result<ExitCode> {
+    let _log = logging.install(matches!(command, Command::Run(_)))?;
     // Guests and files run on blocking threads, so one thread is enough for all the sockets.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let result = runtime.block_on(dispatch(command));
-    // A guest stuck in a write to the node must not keep the process alive.
-    runtime.shutdown_background();
+    // Sockets are still being removed, but a guest stuck in a write must not keep the process alive.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
     result
 }
 

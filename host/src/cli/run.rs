@@ -65,7 +65,7 @@ async fn serve_node(RunArgs { host, node, faults }: RunArgs) -> Result<()> {
         agent = open => agent?,
         () = &mut told_to_stop => return Ok(()),
     };
-    host.listen(agent.clone()).await?;
+    host.listen(agent.clone(), &problems).await?;
     let admin = AdminServer::bind(&node.admin_socket).await?;
     if let Some(cluster) = cluster.as_ref().filter(|_| !node.no_events) {
         cluster.send_events(agent.options().node_name.clone(), &problems);
@@ -114,7 +114,7 @@ async fn publish(host: HostArgs) -> Result<()> {
         if applied.is_err() && pools.is_empty() {
             return applied;
         }
-        host.listen(pools.clone()).await?;
+        host.listen(pools.clone(), &problems).await?;
         let Some(file) = &mut file else {
             return std::future::pending().await;
         };
@@ -168,9 +168,10 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
 }
 
 impl HostArgs {
-    async fn listen(&self, observed: Arc<dyn Observed>) -> Result<()> {
+    async fn listen(&self, observed: Arc<dyn Observed>, problems: &Problems) -> Result<()> {
         if let Some(address) = &self.listen {
-            tokio::spawn(observe::serve(observe::bind(address).await?, observed));
+            let serving = observe::serve(observe::bind(address).await?, observed, problems.clone());
+            crate::os::tasks::spawn_detached("probes", serving);
         }
         Ok(())
     }

@@ -67,6 +67,7 @@ struct Metrics {
     traps: Series<Counter>,
     faults: Series<Counter>,
     policy_failures: Counter,
+    dropped_log_lines: Counter,
     publish_errors: Series<Counter>,
     swaps: Series<Counter>,
 }
@@ -92,6 +93,12 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         "Decisions that the policy failed to make",
         policy_failures.clone(),
     );
+    let dropped_log_lines = Counter::default();
+    registry.register(
+        "dropped_log_lines",
+        "Log lines dropped because standard error was not read in time",
+        dropped_log_lines.clone(),
+    );
     let build = vec![("version", env!("CARGO_PKG_VERSION")), ("wit", WIT_VERSION)];
     registry.register("build", "Versions of the host", Info::new(build));
 
@@ -102,6 +109,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         traps,
         faults,
         policy_failures,
+        dropped_log_lines,
         publish_errors,
         swaps,
     }
@@ -131,6 +139,11 @@ pub fn fault(driver: &str, point: &str, effect: &str) {
 /// The policy gave no decision.
 pub fn policy_failure() {
     METRICS.policy_failures.inc();
+}
+
+/// A log line did not fit in the log's queue.
+pub fn dropped_log_line() {
+    METRICS.dropped_log_lines.inc();
 }
 
 /// A round of publishing failed.

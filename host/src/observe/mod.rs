@@ -1,5 +1,6 @@
-//! The read-only port of `--listen`: liveness, readiness and Prometheus metrics.
+//! What an operator sees of a host: its log, its problems, and the probes and metrics of `--listen`.
 
+pub mod log;
 pub mod metrics;
 pub mod problems;
 mod server;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::model::text::{clipped, lines, one_line};
+use crate::os::folder::DeletedMount;
 use crate::os::sync::lock;
 
 const MAX_PROBLEMS: usize = 1000;
@@ -87,7 +88,19 @@ impl Problems {
     pub fn report_fatal(&self, reason: &'static str, subject: &str, message: impl ToString) {
         let message = message.to_string();
         self.report(reason, subject, &message);
-        lock(&self.fatal).insert((self.driver.clone(), reason, subject.to_owned()), message);
+        let mut fatal = lock(&self.fatal);
+        if fatal.len() < MAX_PROBLEMS {
+            let key = (self.driver.clone(), reason, subject.to_owned());
+            fatal.insert(key, clipped(&message, MAX_MESSAGE_BYTES));
+        }
+    }
+
+    /// Reports an error with its causes, as fatal if only a restart can mend its cause.
+    pub fn report_error(&self, reason: &'static str, subject: &str, error: &anyhow::Error) {
+        match error.is::<DeletedMount>() {
+            true => self.report_fatal(reason, subject, format!("{error:#}")),
+            false => self.report(reason, subject, format!("{error:#}")),
+        }
     }
 
     /// The messages of the open problems that only a restart can mend.
@@ -111,7 +124,7 @@ impl Problems {
     ) -> Option<T> {
         match &result {
             Ok(_) => self.clear(reason, subject),
-            Err(error) => self.report(reason, subject, format!("{error:#}")),
+            Err(error) => self.report_error(reason, subject, error),
         }
         result.ok()
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,6 +16,26 @@ use crate::os::sync::SharedFlush;
 pub enum Durability {
     Synced,
     Cached,
+}
+
+/// A folder that was deleted on the node while it was mounted into this container. Nothing can be
+/// made in it, and a new folder at the node's path is not seen here until the container restarts.
+#[derive(Debug, thiserror::Error)]
+#[error("{} was deleted on the node while it was mounted here; restart the host", .0.display())]
+pub struct DeletedMount(PathBuf);
+
+impl DeletedMount {
+    /// Gives a [`DeletedMount`] if that is why `path` could not be made, and `error` otherwise.
+    pub fn explain(error: io::Error, path: &Path) -> anyhow::Error {
+        // Only a mount keeps a path leading to a folder that has no name left.
+        let is_deleted = |folder: &&Path| folder.metadata().is_ok_and(|found| found.nlink() == 0);
+        if error.kind() == io::ErrorKind::NotFound
+            && let Some(folder) = path.ancestors().find(is_deleted)
+        {
+            return Self(folder.to_owned()).into();
+        }
+        error.into()
+    }
 }
 
 /// Opened anew for each use, so that it heals after somebody deletes it. No name leads out of it.
@@ -170,7 +191,9 @@ impl Folder {
             }
             renamed.and_then(|()| self.sync_names(&dir, durability))
         };
-        write().with_context(|| format!("cannot write {}", self.path.join(name).display()))
+        write()
+            .map_err(|error| DeletedMount::explain(error, &self.path))
+            .with_context(|| format!("cannot write {}", self.path.join(name).display()))
     }
 
     fn sync_names(&self, dir: &Dir, durability: Durability) -> io::Result<()> {
@@ -187,8 +210,9 @@ impl Folder {
         Dir::open_ambient_dir(&self.path, cap_std::ambient_authority())
     }
 
-    /// Syncs each parent too: a synced file is lost with a folder that was not.
-    fn make(&self) -> io::Result<()> {
+    /// Makes the folder if it is absent. Each new folder's parent is synced, because a power cut
+    /// would otherwise lose the folder with the synced files in it.
+    pub fn make(&self) -> io::Result<()> {
         let missing: Vec<_> = self
             .path
             .ancestors()
@@ -211,7 +235,8 @@ fn temporary_name(name: &str) -> String {
     format!(".{name}.tmp")
 }
 
-fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// Turns "not found" into `None`. Every other error stays an error.
+pub fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),

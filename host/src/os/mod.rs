@@ -2,6 +2,7 @@
 
 pub mod backoff;
 pub mod folder;
+pub mod socket;
 pub mod sync;
 pub mod tasks;
 pub mod watch;

@@ -6,6 +6,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Mutex;
 
 use futures::FutureExt;
+use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::sync::lock;
@@ -18,7 +19,15 @@ pub type Task = AbortOnDropHandle<()>;
 
 /// Runs `work` as a [`supervised`] task.
 pub fn spawn(name: &'static str, work: impl Future<Output = ()> + Send + 'static) -> Task {
-    AbortOnDropHandle::new(tokio::spawn(supervised(name, work)))
+    AbortOnDropHandle::new(spawn_detached(name, work))
+}
+
+/// Like [`spawn`], for a task that goes on when its handle is dropped.
+pub fn spawn_detached(
+    name: &'static str,
+    work: impl Future<Output = ()> + Send + 'static,
+) -> JoinHandle<()> {
+    tokio::spawn(supervised(name, work))
 }
 
 /// Runs `work`, and lists it in [`dead`] if it panics, which fails the liveness probe.

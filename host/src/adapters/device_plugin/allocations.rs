@@ -7,9 +7,9 @@
 use anyhow::{Context, Result, ensure};
 
 use super::offers::Replica;
-use crate::adapters::endpoint::Shared;
+use crate::adapters::endpoint::EndpointContext;
 use crate::model::Digest;
-use crate::os::folder::{Durability, Folder};
+use crate::os::folder::{DeletedMount, Durability, Folder};
 use crate::os::sync::blocking;
 
 /// The records of one resource.
@@ -18,7 +18,7 @@ pub struct Allocations {
 }
 
 impl Allocations {
-    pub fn of(shared: &Shared, resource: &str) -> Self {
+    pub fn of(shared: &EndpointContext, resource: &str) -> Self {
         let group = resource.rsplit('/').next().unwrap_or_default();
         let state = shared.options.driver_folder(shared.gate.driver().name());
         Self {
@@ -27,15 +27,21 @@ impl Allocations {
     }
 
     /// Whether a host of this driver has ever allocated a device of the resource.
-    pub fn exist(&self) -> bool {
-        self.folder.path().is_dir()
+    pub async fn exist(&self) -> Result<bool> {
+        let path = self.folder.path().to_owned();
+        blocking(move || {
+            (path.try_exists()).with_context(|| format!("cannot look at {}", path.display()))
+        })
+        .await
     }
 
     /// Returns once the fingerprints are on disk. A record that stays the same costs no write.
     pub async fn record(&self, replicas: Vec<Replica>) -> Result<()> {
         let folder = self.folder.clone();
         let write = move || {
-            std::fs::create_dir_all(folder.path())
+            folder
+                .make()
+                .map_err(|error| DeletedMount::explain(error, folder.path()))
                 .with_context(|| format!("cannot make {}", folder.path().display()))?;
             replicas
                 .iter()

@@ -20,23 +20,28 @@ use self::allocations::Allocations;
 use self::offers::{Offer, offers};
 use self::resource::Resource;
 use super::PodResources;
-use super::endpoint::Shared;
+use super::endpoint::EndpointContext;
 use super::registrar::{Registrar, Registration};
 use crate::model::Inventory;
+use crate::os::backoff::Backoff;
+use crate::os::tasks::supervised;
 
 /// The kubelet never says when a container lets go of a device. So it is asked at this pace, but
 /// only while a device that has gone is still held.
 const HOLDER_RECHECK_PERIOD: Duration = Duration::from_secs(30);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
 const PROBLEM: &str = "DevicesNotOffered";
 
 /// A resource that is being served.
 #[derive(Clone)]
-struct Running {
+struct ServedResource {
     offer: watch::Sender<Arc<Offer>>,
     registrar: Registrar,
 }
 
-type Resources = BTreeMap<String, Running>;
+type Resources = BTreeMap<String, ServedResource>;
+/// Device IDs by resource name.
+type IdsByResource = BTreeMap<String, BTreeSet<String>>;
 
 pub struct DevicePlugins {
     resources: watch::Receiver<Resources>,
@@ -45,26 +50,29 @@ pub struct DevicePlugins {
 }
 
 impl DevicePlugins {
-    pub async fn start(shared: &Arc<Shared>) -> Result<Self> {
-        let mut supervisor = Supervisor {
+    pub async fn start(shared: &Arc<EndpointContext>) -> Result<Self> {
+        let mut reconciler = Reconciler {
             shared: shared.clone(),
             inventory: shared.gate.inventory(),
             resources: watch::Sender::default(),
         };
-        for (name, offer) in supervisor.present() {
+        for (name, offer) in reconciler.present() {
             let offer = watch::Sender::new(Arc::new(offer));
             let resource = Resource::new(shared, &name, offer.subscribe());
             match Registrar::bind(shared, resource).await {
-                Ok(registrar) => supervisor.add(name, Running { offer, registrar }),
+                Ok(registrar) => reconciler.add(name, ServedResource { offer, registrar }),
                 Err(error) => {
-                    supervisor.stop().await;
+                    reconciler.stop().await;
                     return Err(error);
                 }
             }
         }
-        let resources = supervisor.resources.subscribe();
+        let resources = reconciler.resources.subscribe();
         let (stopping, task) = (CancellationToken::new(), TaskTracker::new());
-        task.spawn(supervisor.run(stopping.clone()));
+        task.spawn(supervised(
+            "device plugins",
+            reconciler.run(stopping.clone()),
+        ));
         task.close();
         Ok(Self {
             resources,
@@ -100,43 +108,78 @@ impl DevicePlugins {
 fn registrars(resources: &Resources) -> Vec<Registrar> {
     resources
         .values()
-        .map(|running| running.registrar.clone())
+        .map(|served| served.registrar.clone())
         .collect()
 }
 
+fn has(offers: &BTreeMap<String, Offer>, resource: &str, id: &str) -> bool {
+    (offers.get(resource)).is_some_and(|offer| offer.find(id).is_some())
+}
+
+/// Adds the IDs in `gone` to the offers as unhealthy, except for devices that have come back.
+fn with_gone(mut offers: BTreeMap<String, Offer>, gone: &IdsByResource) -> BTreeMap<String, Offer> {
+    for (resource, ids) in gone {
+        let offer = offers.entry(resource.clone()).or_default();
+        let absent = ids.iter().filter(|id| offer.find(id).is_none());
+        offer.gone = absent.cloned().collect();
+    }
+    offers
+}
+
 /// Starts, updates and stops resources as the inventory changes.
-struct Supervisor {
-    shared: Arc<Shared>,
+struct Reconciler {
+    shared: Arc<EndpointContext>,
     inventory: watch::Receiver<Arc<Inventory>>,
     resources: watch::Sender<Resources>,
 }
 
-impl Supervisor {
+impl Reconciler {
     async fn run(mut self, stopping: CancellationToken) {
         stopping.run_until_cancelled(self.follow_inventory()).await;
         self.stop().await;
     }
 
     async fn follow_inventory(&mut self) {
-        // A device may have gone while no host was running.
-        let mut may_miss_devices = true;
+        // A device that has gone is listed as unhealthy while a container holds it, so that the
+        // pod's status can say so.
+        let mut gone = IdsByResource::new();
+        // The kubelet is asked at the start too, since a device may have gone while no host ran.
+        let mut ask_again_in = Some(Duration::ZERO);
+        let mut backoff = Backoff::new(FIRST_RETRY, HOLDER_RECHECK_PERIOD);
         loop {
-            let mut wanted = self.present();
-            if may_miss_devices || self.loses_devices(&wanted) {
+            let present = self.present();
+            let lost = self.listed_but_absent(&present);
+            if ask_again_in.is_some() || !lost.is_empty() {
                 // The kubelet must stop handing the devices out before it is asked who has them.
-                self.update(&wanted);
-                may_miss_devices = self.add_held_but_gone(&mut wanted).await;
+                self.update(&with_gone(present.clone(), &gone));
+                (gone, ask_again_in) = match self.held_but_absent(&present).await {
+                    Ok(held) => {
+                        backoff.reset();
+                        let pause = (!held.is_empty()).then_some(HOLDER_RECHECK_PERIOD);
+                        (held, pause)
+                    }
+                    Err(error) => {
+                        if backoff.failures() == 0 {
+                            tracing::warn!(
+                                "cannot tell whether containers hold devices that are gone: {error:#}"
+                            );
+                        }
+                        // Without an answer, any of them may be held.
+                        (lost, Some(backoff.next_wait()))
+                    }
+                };
             }
+            let wanted = with_gone(present, &gone);
             self.update(&wanted);
             self.retire_all_but(&wanted).await;
             tokio::select! {
                 changed = self.inventory.changed() => if changed.is_err() { return },
-                () = tokio::time::sleep(HOLDER_RECHECK_PERIOD), if may_miss_devices => {}
+                () = tokio::time::sleep(ask_again_in.unwrap_or_default()), if ask_again_in.is_some() => {}
             }
         }
     }
 
-    /// The offer of each resource, as far as its devices are there.
+    /// The offer of each resource, with only the devices that the guest finds now.
     fn present(&mut self) -> BTreeMap<String, Offer> {
         let inventory = self.inventory.borrow_and_update().clone();
         let driver = self.shared.gate.driver();
@@ -151,62 +194,62 @@ impl Supervisor {
         offers
     }
 
-    fn loses_devices(&self, wanted: &BTreeMap<String, Offer>) -> bool {
-        self.resources.borrow().iter().any(|(name, running)| {
-            let offer = running.offer.borrow();
-            let mut ids = offer.replicas().iter().map(|replica| &replica.id);
-            ids.any(|id| wanted.get(name).and_then(|offer| offer.find(id)).is_none())
-        })
+    /// The IDs that the kubelet was last sent, but whose devices are not among `present`.
+    fn listed_but_absent(&self, present: &BTreeMap<String, Offer>) -> IdsByResource {
+        let mut absent = IdsByResource::new();
+        for (name, served) in self.resources.borrow().iter() {
+            let offer = served.offer.borrow();
+            let ids = offer.replicas().iter().map(|replica| &replica.id);
+            for id in ids.chain(&offer.gone).filter(|id| !has(present, name, id)) {
+                absent.entry(name.clone()).or_default().insert(id.clone());
+            }
+        }
+        absent
     }
 
-    /// Lists a device that has gone as unhealthy while a container holds it, so that the pod's
-    /// status can say so. Tells whether there is any.
-    async fn add_held_but_gone(&self, wanted: &mut BTreeMap<String, Offer>) -> bool {
+    /// The IDs that containers hold, but whose devices are not among `present`.
+    async fn held_but_absent(&self, present: &BTreeMap<String, Offer>) -> Result<IdsByResource> {
         let pods = PodResources::new(&self.shared.options.kubelet_dir)
             .list()
-            .await;
-        let containers = pods.into_iter().flatten().flat_map(|pod| pod.containers);
+            .await?;
+        let containers = pods.into_iter().flat_map(|pod| pod.containers);
         let prefix = format!("{}/", self.shared.gate.driver().name());
-        let mut any = false;
-        for held in containers.flat_map(|container| container.resources.devices) {
+        let mut absent = IdsByResource::new();
+        for mut held in containers.flat_map(|container| container.resources.devices) {
+            held.ids.retain(|id| !has(present, &held.resource, id));
             // Another vendor's plugin may use the same domain for a resource of its own.
-            if !held.resource.starts_with(&prefix)
-                || !Allocations::of(&self.shared, &held.resource).exist()
+            if !held.ids.is_empty()
+                && held.resource.starts_with(&prefix)
+                && Allocations::of(&self.shared, &held.resource)
+                    .exist()
+                    .await?
             {
-                continue;
+                absent.entry(held.resource).or_default().extend(held.ids);
             }
-            let offer = wanted.entry(held.resource).or_default();
-            let gone: BTreeSet<_> = held
-                .ids
-                .into_iter()
-                .filter(|id| offer.find(id).is_none())
-                .collect();
-            any |= !gone.is_empty();
-            offer.gone.extend(gone);
         }
-        any
+        Ok(absent)
     }
 
     fn update(&self, wanted: &BTreeMap<String, Offer>) {
-        let running = self.resources.borrow().clone();
-        for (name, running) in &running {
+        let served = self.resources.borrow().clone();
+        for (name, served) in &served {
             let offer = wanted.get(name).cloned().unwrap_or_default();
-            running.offer.send_replace(Arc::new(offer));
+            served.offer.send_replace(Arc::new(offer));
         }
         for (name, offer) in wanted
             .iter()
-            .filter(|(name, _)| !running.contains_key(*name))
+            .filter(|(name, _)| !served.contains_key(*name))
         {
             let offer = watch::Sender::new(Arc::new(offer.clone()));
             let resource = Resource::new(&self.shared, name, offer.subscribe());
             let registrar = Registrar::start(&self.shared, resource);
-            self.add(name.clone(), Running { offer, registrar });
+            self.add(name.clone(), ServedResource { offer, registrar });
         }
     }
 
-    fn add(&self, name: String, running: Running) {
+    fn add(&self, name: String, served: ServedResource) {
         self.resources
-            .send_modify(|resources| drop(resources.insert(name, running)));
+            .send_modify(|resources| drop(resources.insert(name, served)));
     }
 
     async fn retire_all_but(&self, wanted: &BTreeMap<String, Offer>) {

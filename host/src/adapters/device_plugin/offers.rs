@@ -27,7 +27,7 @@ pub struct Replica {
 pub struct Offer {
     replicas: Vec<Replica>,
     positions: HashMap<String, usize>,
-    /// IDs that containers hold, but whose devices are no longer found.
+    /// IDs that containers may hold, but whose devices are no longer found.
     pub gone: BTreeSet<String>,
 }
 
@@ -41,7 +41,7 @@ impl Offer {
         self.replicas.get(*self.positions.get(id)?)
     }
 
-    /// The message for `ListAndWatch`. It knows no third state, and unknown is no reason to refuse.
+    /// The message for `ListAndWatch`. The API has no "unknown" health, so that counts as healthy.
     pub fn list(&self) -> wire::DeviceList {
         let present = self.replicas.iter().map(|Replica { id, device, .. }| {
             let nodes = device

@@ -12,26 +12,30 @@ use tonic::service::Routes;
 use super::offers::Offer;
 use super::service::{OPTIONS, PluginService};
 use crate::adapters::client::{connect, failure, within};
-use crate::adapters::endpoint::Shared;
+use crate::adapters::endpoint::EndpointContext;
 use crate::adapters::options::hashed_prefix;
 use crate::adapters::proto::device_plugin::RegisterRequest;
 use crate::adapters::proto::device_plugin::registration_client::RegistrationClient;
 use crate::adapters::proto::registration::PluginInfo;
 use crate::adapters::registrar::{Plugin, Session};
-use crate::adapters::registration::RegistrationService;
+use crate::adapters::registration::{DEVICE_PLUGIN, RegistrationService};
 
 const API_VERSION: &str = "v1beta1";
 /// The kubelet takes up to ten seconds to dial back before it answers.
 const REGISTER_TIME: Duration = Duration::from_secs(30);
 
 pub struct Resource {
-    shared: Arc<Shared>,
+    shared: Arc<EndpointContext>,
     name: String,
     offer: watch::Receiver<Arc<Offer>>,
 }
 
 impl Resource {
-    pub fn new(shared: &Arc<Shared>, name: &str, offer: watch::Receiver<Arc<Offer>>) -> Self {
+    pub fn new(
+        shared: &Arc<EndpointContext>,
+        name: &str,
+        offer: watch::Receiver<Arc<Offer>>,
+    ) -> Self {
         Self {
             shared: shared.clone(),
             name: name.to_owned(),
@@ -68,16 +72,12 @@ impl Plugin for Resource {
             return routes;
         }
         let info = PluginInfo {
-            r#type: "DevicePlugin".into(),
+            r#type: DEVICE_PLUGIN.into(),
             name: self.name(),
             endpoint: self.socket().to_string_lossy().into_owned(),
             supported_versions: vec![API_VERSION.into()],
         };
         routes.add_service(RegistrationService::server(&self.shared, info, session))
-    }
-
-    fn needs_listener(&self) -> bool {
-        true
     }
 
     fn kubelet_socket(&self) -> Option<PathBuf> {

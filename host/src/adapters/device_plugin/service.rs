@@ -13,12 +13,12 @@ use tonic::{Request, Response, Status};
 use super::allocations::Allocations;
 use super::edits;
 use super::offers::{Offer, Replica};
-use crate::adapters::endpoint::Shared;
+use crate::adapters::endpoint::EndpointContext;
 use crate::adapters::proto::device_plugin::device_plugin_server::{
     DevicePlugin, DevicePluginServer,
 };
 use crate::adapters::proto::device_plugin::{self as wire, DeviceIds, Empty};
-use crate::adapters::registrar::{Outcome, Session};
+use crate::adapters::registrar::Session;
 use crate::calls::Point;
 use crate::model::text::quoted;
 use crate::model::{DeviceId, Selection};
@@ -29,17 +29,17 @@ pub const OPTIONS: wire::Options = wire::Options {
 };
 
 pub struct PluginService {
-    shared: Arc<Shared>,
+    shared: Arc<EndpointContext>,
     resource: String,
     offer: watch::Receiver<Arc<Offer>>,
     allocations: Allocations,
     session: Session,
-    listeners: Arc<AtomicUsize>,
+    open_streams: Arc<AtomicUsize>,
 }
 
 /// A request as the journal shows it: nothing in the message itself says which resource is meant.
 #[derive(Serialize)]
-struct Addressed<'a, T> {
+struct RequestForResource<'a, T> {
     resource: &'a str,
     #[serde(flatten)]
     request: &'a T,
@@ -47,7 +47,7 @@ struct Addressed<'a, T> {
 
 impl PluginService {
     pub fn server(
-        shared: &Arc<Shared>,
+        shared: &Arc<EndpointContext>,
         resource: &str,
         offer: &watch::Receiver<Arc<Offer>>,
         session: &Session,
@@ -58,7 +58,7 @@ impl PluginService {
             offer: offer.clone(),
             allocations: Allocations::of(shared, resource),
             session: session.clone(),
-            listeners: Arc::default(),
+            open_streams: Arc::default(),
         })
     }
 
@@ -69,7 +69,7 @@ impl PluginService {
         devices: Vec<DeviceId>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<Response<T>, Status> {
-        let request = Addressed {
+        let request = RequestForResource {
             resource: &self.resource,
             request,
         };
@@ -180,14 +180,14 @@ fn distinct_devices<'a>(replicas: impl IntoIterator<Item = &'a Replica>) -> Vec<
 
 /// One `ListAndWatch` call. The kubelet never opens another by itself, so the end of the last one
 /// calls for a new registration.
-struct Listener {
+struct ListStream {
     session: Session,
-    listeners: Arc<AtomicUsize>,
+    open_streams: Arc<AtomicUsize>,
     offer: watch::Receiver<Arc<Offer>>,
     sent: Option<wire::DeviceList>,
 }
 
-impl Listener {
+impl ListStream {
     /// The next list that differs from the last. One that is due still goes out before the end.
     async fn next(&mut self) -> Option<wire::DeviceList> {
         loop {
@@ -205,12 +205,10 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for ListStream {
     fn drop(&mut self) {
-        if self.listeners.fetch_sub(1, Ordering::Relaxed) == 1 {
-            self.session.report(Outcome::Failed(
-                "the kubelet's ListAndWatch has ended".into(),
-            ));
+        if self.open_streams.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.session.failed("the kubelet's ListAndWatch has ended");
         }
     }
 }
@@ -232,18 +230,18 @@ impl DevicePlugin for PluginService {
         &self,
         _: Request<Empty>,
     ) -> Result<Response<Self::ListAndWatchStream>, Status> {
-        self.listeners.fetch_add(1, Ordering::Relaxed);
-        let listener = Listener {
+        self.open_streams.fetch_add(1, Ordering::Relaxed);
+        let list_stream = ListStream {
             session: self.session.clone(),
-            listeners: self.listeners.clone(),
+            open_streams: self.open_streams.clone(),
             offer: self.offer.clone(),
             sent: None,
         };
         let call = (Point::ListAndWatch, "ListAndWatch");
         self.call(call, &Empty {}, vec![], async { Ok(()) }).await?;
-        self.session.report(Outcome::Listening);
-        let lists = stream::unfold(listener, |mut listener| async {
-            Some((Ok(listener.next().await?), listener))
+        self.session.registered();
+        let lists = stream::unfold(list_stream, |mut list_stream| async {
+            Some((Ok(list_stream.next().await?), list_stream))
         });
         Ok(Response::new(lists.boxed()))
     }

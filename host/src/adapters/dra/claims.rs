@@ -1,20 +1,31 @@
 //! `NodePrepareResources` and `NodeUnprepareResources`, in both versions.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tonic::{Request, Response, Status};
 
-use crate::adapters::endpoint::{KUBELET_DEADLINE, Shared, call_failure};
+use crate::adapters::endpoint::{EndpointContext, KUBELET_DEADLINE, call_failure};
 use crate::adapters::proto::{dra_v1, dra_v1beta1};
 use crate::model::text::clipped;
 use crate::model::{AnsweredDevice, ClaimRef};
 
 /// The kubelet puts a claim's error into an Event.
 const MAX_ERROR_BYTES: usize = 8192;
+/// Room for the longest namespace and name that Kubernetes allows.
+const MAX_NAME_BYTES: usize = 320;
 
 #[derive(Clone)]
-pub struct ClaimService(pub Arc<Shared>);
+pub struct ClaimService(pub Arc<EndpointContext>);
+
+impl ClaimService {
+    /// The gate logs the failures of all other claims, but a refused claim never reaches it.
+    fn log_refusal(&self, verb: &str, claim: &str, cause: &dyn Display) {
+        let (driver, claim) = (self.0.gate.driver().name(), clipped(claim, MAX_NAME_BYTES));
+        tracing::warn!(%driver, claim, "{verb} failed: {cause}");
+    }
+}
 
 /// The two versions differ in one field, but share no types.
 macro_rules! serve_version {
@@ -33,12 +44,15 @@ macro_rules! serve_version {
 
         impl $wire::ClaimList {
             /// The claims that can be passed on, and an error for each whose UID is malformed.
-            fn checked<T>(self) -> (Vec<ClaimRef>, Vec<(String, Result<T, String>)>) {
+            fn checked<T>(self, service: &ClaimService, verb: &str) -> (Vec<ClaimRef>, Vec<(String, Result<T, String>)>) {
                 let (mut claims, mut refused) = (Vec::new(), Vec::new());
                 for $wire::Claim { namespace, uid, name } in self.claims {
                     match uid.parse() {
                         Ok(uid) => claims.push(ClaimRef { uid, namespace, name }),
-                        Err(error) => refused.push((uid, Err(error.to_string()))),
+                        Err(error) => {
+                            service.log_refusal(verb, &format!("{namespace}/{name}"), &error);
+                            refused.push((uid, Err(error.to_string())));
+                        }
                     }
                 }
                 (claims, refused)
@@ -53,7 +67,7 @@ macro_rules! serve_version {
             ) -> Result<Response<$wire::PrepareAnswers>, Status> {
                 let _in_flight = self.0.calls.token();
                 let deadline = deadline_of(&request);
-                let (claims, refused) = request.into_inner().checked();
+                let (claims, refused) = request.into_inner().checked(self, "prepare");
                 let results = self.0.gate.prepare("NodePrepareResources", claims, deadline);
                 let results = results.await.map_err(call_failure)?;
                 let answers = results.into_iter().chain(refused).map(|(uid, result)| {
@@ -70,7 +84,7 @@ macro_rules! serve_version {
             ) -> Result<Response<$wire::UnprepareAnswers>, Status> {
                 let _in_flight = self.0.calls.token();
                 let deadline = deadline_of(&request);
-                let (claims, refused) = request.into_inner().checked();
+                let (claims, refused) = request.into_inner().checked(self, "unprepare");
                 let results = self.0.gate.unprepare("NodeUnprepareResources", claims, deadline);
                 let results = results.await.map_err(call_failure)?;
                 let answers = results.into_iter().chain(refused).map(|(uid, result)| {

@@ -7,7 +7,7 @@ use futures::stream::{self, BoxStream, Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
-use crate::adapters::endpoint::Shared;
+use crate::adapters::endpoint::EndpointContext;
 use crate::adapters::proto::{health_v1, health_v1alpha1};
 use crate::calls::Point;
 use crate::model::text::{clipped, one_line};
@@ -19,7 +19,7 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub struct HealthService {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<EndpointContext>,
     pub stopping: CancellationToken,
 }
 

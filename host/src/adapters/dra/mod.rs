@@ -15,7 +15,7 @@ use tonic::service::Routes;
 use self::claims::ClaimService;
 use self::health::HealthService;
 use self::service_socket::ServiceSocket;
-use super::endpoint::Shared;
+use super::endpoint::EndpointContext;
 use super::options::registration_prefixes;
 use super::proto::registration::PluginInfo;
 use super::proto::{dra_v1, dra_v1beta1, health_v1, health_v1alpha1};
@@ -31,7 +31,7 @@ pub struct DraPlugin {
 }
 
 impl DraPlugin {
-    pub async fn start(shared: &Arc<Shared>) -> Result<Self> {
+    pub async fn start(shared: &Arc<EndpointContext>) -> Result<Self> {
         let stopping = CancellationToken::new();
         let (supported_versions, routes) = services(shared, &stopping);
         // The kubelet dials the service as soon as it sees the registration.
@@ -42,11 +42,11 @@ impl DraPlugin {
             endpoint: service.path().to_string_lossy().into_owned(),
             supported_versions,
         };
-        let listing = Listing {
+        let entry = RegistryEntry {
             shared: shared.clone(),
             info,
         };
-        match Registrar::bind(shared, listing).await {
+        match Registrar::bind(shared, entry).await {
             Ok(registrar) => Ok(Self { service, registrar }),
             Err(error) => {
                 service.stop().await;
@@ -58,6 +58,9 @@ impl DraPlugin {
     pub fn registration(&self) -> Registration {
         let mut registration = self.registrar.state();
         registration.sockets.push(self.service.path().to_owned());
+        if let Some(error) = self.service.error() {
+            (registration.registered, registration.error) = (false, Some(error));
+        }
         registration
     }
 
@@ -67,7 +70,7 @@ impl DraPlugin {
 
     pub async fn stop(&self) {
         self.registrar.stop().await;
-        if self.service.has_peers().await {
+        if self.service.may_have_peers().await {
             tokio::time::sleep(HANDOVER_TIME).await;
         }
         self.service.stop().await;
@@ -75,7 +78,7 @@ impl DraPlugin {
 }
 
 /// The services that are switched on, and their names. The kubelet takes the first that it knows.
-fn services(shared: &Arc<Shared>, stopping: &CancellationToken) -> (Vec<String>, Routes) {
+fn services(shared: &Arc<EndpointContext>, stopping: &CancellationToken) -> (Vec<String>, Routes) {
     use health_v1::dra_resource_health_server::DraResourceHealthServer as HealthV1;
     use health_v1alpha1::dra_resource_health_server::DraResourceHealthServer as HealthV1alpha1;
 
@@ -108,12 +111,12 @@ fn services(shared: &Arc<Shared>, stopping: &CancellationToken) -> (Vec<String>,
 }
 
 /// The driver's entry in `plugins_registry`.
-struct Listing {
-    shared: Arc<Shared>,
+struct RegistryEntry {
+    shared: Arc<EndpointContext>,
     info: PluginInfo,
 }
 
-impl Plugin for Listing {
+impl Plugin for RegistryEntry {
     fn name(&self) -> String {
         self.info.name.clone()
     }

@@ -1,19 +1,25 @@
 //! Keeps a host's DRA socket bound, and `dra.sock` linked to a socket that answers.
 
 use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
 
-use crate::adapters::endpoint::Shared;
-use crate::adapters::folder_watch::Changes;
+use crate::adapters::endpoint::EndpointContext;
 use crate::adapters::options::registration_prefixes;
-use crate::adapters::socket::{Server, is_live, sweep_beside};
+use crate::adapters::server::Server;
+use crate::os::socket::{is_live, sweep_beside};
+use crate::os::sync::blocking;
+use crate::os::tasks::supervised;
+use crate::os::watch::name_changes;
 
 const LINK_NAME: &str = "dra.sock";
 /// A killed host causes no file event. So while there are others, as in a rolling update, they
@@ -21,8 +27,10 @@ const LINK_NAME: &str = "dra.sock";
 const PROBE_PERIOD: Duration = Duration::from_secs(2);
 const PROBLEM: &str = "SocketLost";
 
+/// A handle to the task that keeps the socket.
 pub struct ServiceSocket {
-    path: PathBuf,
+    files: Arc<SocketFiles>,
+    error: watch::Receiver<Option<String>>,
     stopping: DropGuard,
     task: TaskTracker,
 }
@@ -30,38 +38,53 @@ pub struct ServiceSocket {
 impl ServiceSocket {
     /// Serves `routes` until `stopping` is cancelled, as stopping or dropping this does.
     pub async fn bind(
-        shared: &Arc<Shared>,
+        shared: &Arc<EndpointContext>,
         routes: Routes,
         stopping: CancellationToken,
     ) -> Result<Self> {
-        let path = shared.options.service_socket(shared.gate.driver().name());
-        let changes = shared.folders.changes();
-        let mut keeper = Keeper {
+        let driver = shared.gate.driver().name();
+        let socket = shared.options.service_socket(driver);
+        let files = Arc::new(SocketFiles {
+            link: socket.with_file_name(LINK_NAME),
+            socket,
+            registration: shared.options.registration_socket(driver),
+            registration_prefixes: registration_prefixes(driver),
+        });
+        let mut reconciler = Reconciler {
             shared: shared.clone(),
-            link: path.with_file_name(LINK_NAME),
-            path: path.clone(),
+            files: files.clone(),
             routes,
             server: None,
+            error: watch::Sender::default(),
         };
-        keeper.bind().await?;
-        keeper.link_to(&path)?;
-        let task = TaskTracker::new();
-        task.spawn(keeper.run(changes, stopping.clone()));
+        reconciler.keep_bound().await?;
+        files
+            .off_thread(|files| files.link_to(&files.socket))
+            .await?;
+        let (error, task) = (reconciler.error.subscribe(), TaskTracker::new());
+        task.spawn(supervised("DRA socket", reconciler.run(stopping.clone())));
         task.close();
         Ok(Self {
-            path,
+            files,
+            error,
             stopping: stopping.drop_guard(),
             task,
         })
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        &self.files.socket
     }
 
-    /// Whether another host serves the driver too.
-    pub async fn has_peers(&self) -> bool {
-        !peers(&self.path).await.is_empty()
+    /// Why the socket is not bound, if it is not.
+    pub fn error(&self) -> Option<String> {
+        self.error.borrow().clone()
+    }
+
+    /// Whether another host may serve the driver too. It may if we cannot look.
+    pub async fn may_have_peers(&self) -> bool {
+        let peers = self.files.off_thread(SocketFiles::peers).await;
+        !peers.is_ok_and(|peers| peers.is_empty())
     }
 
     /// Returns once the socket is gone.
@@ -71,82 +94,137 @@ impl ServiceSocket {
     }
 }
 
-async fn peers(own: &Path) -> Vec<PathBuf> {
-    sweep_beside(own, &["dra@".into()]).await
-}
-
-struct Keeper {
-    shared: Arc<Shared>,
-    path: PathBuf,
-    link: PathBuf,
+struct Reconciler {
+    shared: Arc<EndpointContext>,
+    files: Arc<SocketFiles>,
     routes: Routes,
     server: Option<Server>,
+    error: watch::Sender<Option<String>>,
 }
 
-impl Keeper {
-    async fn run(mut self, mut changes: Changes, stopping: CancellationToken) {
+impl Reconciler {
+    async fn run(mut self, stopping: CancellationToken) {
+        let folder = self.files.socket.parent().map(Path::to_owned);
+        let mut changes = name_changes(folder.into_iter().collect());
         loop {
-            let mended = self.mend().await;
-            let is_settled = self.shared.problems.track(PROBLEM, "", mended) == Some(true);
+            let peers = self.reconcile().await;
+            let peers = self.shared.problems.track(PROBLEM, "", peers);
+            let is_settled = peers.is_some_and(|peers| peers.is_empty());
             tokio::select! {
                 biased;
                 () = stopping.cancelled() => break,
-                () = changes.next() => {}
+                _ = changes.next() => {}
                 () = tokio::time::sleep(PROBE_PERIOD), if !is_settled => {}
             }
         }
         // The link moves first, so that it never dangles while another host serves.
-        if self.link_target().is_some_and(|target| target == self.path) {
-            match peers(&self.path).await.first() {
-                Some(peer) => self.link_to(peer).ok(),
-                None => fs::remove_file(&self.link).ok(),
-            };
+        if let Err(error) = self.files.off_thread(SocketFiles::hand_over_link).await {
+            tracing::warn!("cannot hand over {LINK_NAME}: {error:#}");
+        }
+        if let Some(server) = self.server {
+            server.close(Duration::ZERO).await;
         }
         self.shared.problems.clear(PROBLEM, "");
     }
 
-    /// Puts right what others did to the folder, and tells whether this host is alone.
-    async fn mend(&mut self) -> Result<bool> {
-        if !self.server.as_ref().is_some_and(Server::is_reachable) {
-            self.server = None;
-            self.bind().await?;
-            tracing::info!(socket = %self.path.display(), "bound a deleted socket again");
-        }
-        let driver = self.shared.gate.driver().name();
-        let registration = self.shared.options.registration_socket(driver);
-        let peers = peers(&self.path).await;
-        sweep_beside(&registration, &registration_prefixes(driver)).await;
-        let target = self.link_target();
-        if !target.is_some_and(|target| target == self.path || peers.contains(&target)) {
-            self.link_to(&self.path)?;
-        }
-        Ok(peers.is_empty())
+    /// Puts right what others did to the folder, and returns the sockets of the other hosts.
+    async fn reconcile(&mut self) -> Result<Vec<PathBuf>> {
+        let bound = self.keep_bound().await;
+        self.error
+            .send_replace(bound.as_ref().err().map(|error| format!("{error:#}")));
+        bound?;
+        self.files.off_thread(SocketFiles::tidy).await
     }
 
-    async fn bind(&mut self) -> Result<()> {
-        self.shared.folders.include_folder_of(&self.path)?;
-        anyhow::ensure!(
-            !is_live(&self.link).await,
-            "another program already serves {}: stop it, or choose another driver name",
-            self.link.display()
+    async fn keep_bound(&mut self) -> Result<()> {
+        if let Some(server) = &self.server
+            && server.is_reachable().await?
+        {
+            return Ok(());
+        }
+        let socket = &self.files.socket;
+        if let Some(lost) = self.server.take() {
+            tracing::info!(socket = %socket.display(), "binding a deleted socket again");
+            lost.close(Duration::ZERO).await;
+        }
+        self.files
+            .off_thread(SocketFiles::check_link_is_free)
+            .await?;
+        let (routes, closing) = (self.routes.clone(), CancellationToken::new());
+        self.server = Some(Server::start(socket, routes, closing, &self.shared.servers).await?);
+        Ok(())
+    }
+}
+
+/// The files of one driver's sockets. The methods that are not async block.
+struct SocketFiles {
+    socket: PathBuf,
+    link: PathBuf,
+    registration: PathBuf,
+    registration_prefixes: [String; 2],
+}
+
+impl SocketFiles {
+    async fn off_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: fn(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let files = self.clone();
+        blocking(move || work(&files)).await
+    }
+
+    /// The sockets of the driver's other hosts. Those of dead hosts are removed.
+    fn peers(&self) -> Result<Vec<PathBuf>> {
+        sweep_beside(&self.socket, &["dra@".into()])
+    }
+
+    /// Removes what dead hosts left, mends the link, and returns the peers.
+    fn tidy(&self) -> Result<Vec<PathBuf>> {
+        let peers = self.peers()?;
+        sweep_beside(&self.registration, &self.registration_prefixes)?;
+        let target = self.link_target()?;
+        if !target.is_some_and(|target| target == self.socket || peers.contains(&target)) {
+            self.link_to(&self.socket)?;
+        }
+        Ok(peers)
+    }
+
+    fn check_link_is_free(&self) -> Result<()> {
+        let link = self.link.display();
+        ensure!(
+            !is_live(&self.link).with_context(|| format!("cannot check {link}"))?,
+            "another program already serves {link}: stop it, or choose another driver name"
         );
-        let closing = CancellationToken::new();
-        let server = Server::start(
-            &self.path,
-            self.routes.clone(),
-            closing,
-            &self.shared.servers,
-        );
-        self.server = Some(server.await?);
         Ok(())
     }
 
-    fn link_target(&self) -> Option<PathBuf> {
-        Some(self.link.with_file_name(fs::read_link(&self.link).ok()?))
+    /// Points the link at a peer, or removes it, if it leads to this host.
+    fn hand_over_link(&self) -> Result<()> {
+        if self.link_target()?.as_ref() != Some(&self.socket) {
+            return Ok(());
+        }
+        match self.peers()?.first() {
+            Some(peer) => self.link_to(peer),
+            None => Ok(fs::remove_file(&self.link)?),
+        }
+    }
+
+    /// `None` if the link is absent, or is another kind of file.
+    fn link_target(&self) -> Result<Option<PathBuf>> {
+        let is_no_link = |error: &io::Error| {
+            matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidInput)
+        };
+        match fs::read_link(&self.link) {
+            Ok(name) => Ok(Some(self.link.with_file_name(name))),
+            Err(error) if is_no_link(&error) => Ok(None),
+            Err(error) => {
+                Err(error).context(format!("cannot read the link {}", self.link.display()))
+            }
+        }
     }
 
     fn link_to(&self, socket: &Path) -> Result<()> {
-        let staged = self.path.with_extension("link");
+        let staged = self.socket.with_extension("link");
         fs::remove_file(&staged).ok();
         std::os::unix::fs::symlink(socket.file_name().unwrap_or_default(), &staged)
             .and_then(|()| fs::rename(&staged, &self.link))

@@ -16,16 +16,39 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
+use futures::stream::{self, BoxStream, StreamExt};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 #[cfg(target_os = "linux")]
 use self::inotify::FolderWatch;
-use super::sync::lock;
+use super::backoff::jittered;
+use super::sync::{blocking, lock};
 
 /// Beyond this many unread changes, every watched path counts as changed.
 const MAX_PENDING: usize = 1024;
 const POLL_PERIOD: Duration = Duration::from_millis(1500);
+
+/// Lets a burst of changes, such as a kubelet emptying a folder, end before anyone reacts.
+const SETTLE_TIME: Duration = Duration::from_millis(50);
+/// A rename or a mount further up changes where a path leads, but causes no event on its watch.
+const RECHECK_PERIOD: Duration = Duration::from_secs(40);
+
+/// Yields whenever `paths`, or the entries of those that are folders, may have come or gone. That
+/// includes the start, since earlier changes were not seen. The stream never ends.
+pub fn name_changes(paths: Vec<PathBuf>) -> BoxStream<'static, ()> {
+    let next = |(watch, paths): (PathWatch, Vec<PathBuf>)| async move {
+        let (renewed, wanted) = (watch.clone(), paths.clone());
+        if !matches!(blocking(move || Ok(renewed.set(wanted))).await, Ok(true)) {
+            let limit = jittered(RECHECK_PERIOD);
+            tokio::time::timeout(limit, watch.changed()).await.ok();
+        }
+        tokio::time::sleep(SETTLE_TIME).await;
+        watch.take();
+        Some(((), (watch, paths)))
+    };
+    stream::unfold((PathWatch::names(), paths), next).boxed()
+}
 
 /// A subscription to a set of paths, which its clones share. Only [`Self::set`] can block.
 #[derive(Clone)]

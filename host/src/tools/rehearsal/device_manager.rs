@@ -18,7 +18,7 @@ use crate::adapters::proto::device_plugin::registration_server::{
     Registration, RegistrationServer,
 };
 use crate::adapters::proto::device_plugin::{self as wire, DeviceIds, Empty};
-use crate::adapters::socket::sockets_in;
+use crate::os::folder::Folder;
 
 const FOLDER: &str = "device-plugins";
 
@@ -120,8 +120,9 @@ fn only<T>(mut answers: Vec<T>) -> Result<T> {
 
 /// Removes every plugin's socket, as a starting kubelet does, and serves its own.
 pub async fn start(core: &Arc<Core>) -> Result<()> {
-    for socket in sockets_in(&core.dir.join(FOLDER)) {
-        fs::remove_file(socket).ok();
+    let folder = core.dir.join(FOLDER);
+    for name in Folder::private(&folder).all_names()? {
+        fs::remove_file(folder.join(name)).ok();
     }
     let registration = RegistrationServer::new(RegistrationService(core.clone()));
     core.serve(FOLDER, Routes::new(registration)).await

@@ -14,7 +14,7 @@ use tonic::service::Routes;
 use super::{DraClient, PluginClient, device_manager, pod_lister, watcher};
 use crate::adapters::client::within;
 use crate::adapters::pod_resources::{Pod, Resources};
-use crate::adapters::socket::Server;
+use crate::adapters::server::Server;
 use crate::model::{AnsweredDevice, ClaimRef};
 
 /// How long to wait for a plugin to register. Generous, since a guest may be compiling.
@@ -60,10 +60,7 @@ impl Core {
 
     /// Serves `kubelet.sock` in `folder` until the kubelet stops.
     pub async fn serve(&self, folder: &str, routes: Routes) -> Result<()> {
-        let folder = self.dir.join(folder);
-        std::fs::create_dir_all(&folder)
-            .with_context(|| format!("cannot make {}", folder.display()))?;
-        let socket = folder.join("kubelet.sock");
+        let socket = self.dir.join(folder).join("kubelet.sock");
         let server = Server::start(
             &socket,
             routes,
@@ -71,9 +68,10 @@ impl Core {
             &TaskTracker::new(),
         )
         .await?;
-        self.spawn(async move {
-            let _server = server;
-            std::future::pending().await
+        let stopping = self.stopping.clone();
+        self.tasks.spawn(async move {
+            stopping.cancelled().await;
+            server.close(Duration::ZERO).await;
         });
         Ok(())
     }

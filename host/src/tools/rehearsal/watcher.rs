@@ -7,17 +7,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 
 use super::kubelet::Core;
 use super::{Registered, device_manager};
 use crate::adapters::client::{connect_as, failure, within};
-use crate::adapters::folder_watch::FolderWatch;
 use crate::adapters::proto::registration::registration_client::RegistrationClient;
 use crate::adapters::proto::registration::{InfoRequest, RegistrationStatus};
-use crate::adapters::socket::FileId;
+use crate::os::backoff::Backoff;
+use crate::os::socket::FileId;
+use crate::os::watch::PathWatch;
 
 const GET_INFO_TIME: Duration = Duration::from_secs(1);
 const NOTIFY_TIME: Duration = Duration::from_secs(5);
@@ -27,15 +28,14 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 
 pub fn start(core: &Arc<Core>) -> Result<()> {
     let registry = core.dir.join("plugins_registry");
-    let folders = FolderWatch::new();
-    folders.include(&registry)?;
-    let mut changes = folders.changes();
+    fs::create_dir_all(&registry).with_context(|| format!("cannot make {}", registry.display()))?;
+    let watch = PathWatch::names();
     let kubelet = core.clone();
     core.spawn(async move {
         let mut known = BTreeMap::<PathBuf, (FileId, AbortOnDropHandle<()>)>::new();
         loop {
-            let mut found = BTreeMap::new();
-            scan(&registry, &folders, &mut found);
+            let (mut folders, mut found) = (Vec::new(), BTreeMap::new());
+            scan(&registry, &mut folders, &mut found);
             for (gone, _) in known.extract_if(.., |path, (file, _)| found.get(path) != Some(file)) {
                 deregister(&kubelet, &gone);
             }
@@ -45,22 +45,26 @@ pub fn start(core: &Arc<Core>) -> Result<()> {
                     (file, AbortOnDropHandle::new(task))
                 });
             }
-            changes.next().await;
+            // A folder that was not yet watched may have changed since the scan.
+            if !watch.set(folders) {
+                watch.changed().await;
+            }
+            watch.take();
         }
     });
     Ok(())
 }
 
 /// Finds every socket at or below `folder` whose name does not begin with a dot.
-fn scan(folder: &Path, folders: &FolderWatch, found: &mut BTreeMap<PathBuf, FileId>) {
-    folders.include(folder).ok();
+fn scan(folder: &Path, folders: &mut Vec<PathBuf>, found: &mut BTreeMap<PathBuf, FileId>) {
+    folders.push(folder.to_owned());
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_name().as_bytes().starts_with(b".") {
             continue;
         }
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             scan(&entry.path(), folders, found);
-        } else if let Some(file) = FileId::of_socket(&entry.path()) {
+        } else if let Ok(Some(file)) = FileId::of_socket(&entry.path()) {
             found.insert(entry.path(), file);
         }
     }
@@ -78,14 +82,13 @@ pub async fn dial(socket: &Path) -> Result<Channel> {
 }
 
 async fn register(core: Arc<Core>, socket: PathBuf) {
-    let mut back_off = FIRST_RETRY;
+    let mut backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
     let (mut client, plugin) = loop {
         match get_info(&socket).await {
             Ok(answered) => break answered,
             Err(error) => tracing::debug!(socket = %socket.display(), "GetInfo failed: {error:#}"),
         }
-        tokio::time::sleep(back_off).await;
-        back_off = SLOWEST_RETRY.min(back_off * 2);
+        tokio::time::sleep(backoff.next_wait()).await;
     };
     // After a refusal this socket is never tried again: the plugin must make a new one.
     let verdict = accept(&core, plugin).await;
