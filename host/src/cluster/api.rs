@@ -12,15 +12,19 @@ use super::{Cluster, text};
 use crate::model::text::{clipped, one_line};
 use crate::os::backoff::Backoff;
 
+pub const NODES: &str = "/api/v1/nodes/";
+const JSON: &str = "application/json";
+const ONLY_METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Leaves a prepare half of the kubelet's 45 seconds.
-const PATIENCE: Duration = Duration::from_secs(22);
+/// How long retries may go on. It leaves a prepare half of the kubelet's 45 seconds.
+const RETRY_TIME: Duration = Duration::from_secs(22);
 const MAX_RETRIES: u32 = 5;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: usize = 128 << 20;
 const USER_AGENT: &str = concat!("wasdra/", env!("CARGO_PKG_VERSION"));
 
-/// Why a request came to nothing.
+/// Why a request failed.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ApiError {
     #[error("no answer from the API server: {0}")]
@@ -66,7 +70,7 @@ impl ApiError {
         }
     }
 
-    /// How long the server asked to be left alone.
+    /// How long the server asked us to wait before the next request.
     pub fn retry_after(&self) -> Duration {
         match self {
             Self::Refused { retry_after, .. } => retry_after.unwrap_or_default(),
@@ -74,7 +78,7 @@ impl ApiError {
         }
     }
 
-    fn may_pass_soon(&self) -> bool {
+    fn is_transient(&self) -> bool {
         matches!(self, Self::NotServed(_)) || matches!(self.code(), None | Some(429 | 500..))
     }
 }
@@ -106,11 +110,21 @@ impl Cluster {
         body: Option<&Value>,
     ) -> Result<Response<Body>, ApiError> {
         let body = body.map(Value::to_string).unwrap_or_default();
+        // A Node's status is large, and the host never reads it.
+        let accept = if path.starts_with(NODES) {
+            ONLY_METADATA
+        } else {
+            JSON
+        };
+        let content_type = match method {
+            Method::PATCH => "application/merge-patch+json",
+            _ => JSON,
+        };
         let request = Request::builder()
             .method(method)
             .uri(path)
-            .header(header::ACCEPT, "application/json")
-            .header(header::CONTENT_TYPE, "application/json")
+            .header(header::ACCEPT, accept)
+            .header(header::CONTENT_TYPE, content_type)
             .header(header::USER_AGENT, USER_AGENT)
             .body(Body::from(body.into_bytes()))
             .map_err(ApiError::no_answer)?;
@@ -126,18 +140,18 @@ impl Cluster {
     }
 }
 
-/// Repeats `attempt` for a few seconds while its failure may pass. The kubelet would wait a
+/// Repeats `attempt` for a few seconds while its failure may be transient. The kubelet would wait a
 /// minute before it asked again.
 pub async fn with_retries<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, ApiError>
 where
     F: Future<Output = Result<T, ApiError>>,
 {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
+    let deadline = tokio::time::Instant::now() + RETRY_TIME;
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
     loop {
         let time_left = || deadline.saturating_duration_since(tokio::time::Instant::now());
         match within(time_left(), attempt()).await {
-            Err(error) if error.may_pass_soon() && backoff.failures() < MAX_RETRIES => {
+            Err(error) if error.is_transient() && backoff.failures() < MAX_RETRIES => {
                 let wait = backoff.next_wait() + error.retry_after();
                 if wait >= time_left() {
                     return Err(error);

@@ -41,9 +41,9 @@ impl ApiVersion {
     }
 }
 
-/// What discovery found.
+/// The versions that API discovery found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Served {
+pub struct ServerVersions {
     pub version: ApiVersion,
     /// 34 for Kubernetes 1.34.
     pub minor: u32,
@@ -51,7 +51,7 @@ pub struct Served {
 
 impl Cluster {
     /// Asks the server on first use, and remembers the answer.
-    pub(super) async fn served(&self) -> Result<Served, ApiError> {
+    pub(super) async fn served(&self) -> Result<ServerVersions, ApiError> {
         let mut known = self.served.lock().await;
         match *known {
             Some(served) => Ok(served),
@@ -60,7 +60,7 @@ impl Cluster {
     }
 
     /// Asks again, since the server may have been upgraded. Claims are fetched meanwhile.
-    pub(super) async fn rediscover(&self) -> Result<Served, ApiError> {
+    pub(super) async fn rediscover(&self) -> Result<ServerVersions, ApiError> {
         let served = self.discover().await?;
         *self.served.lock().await = Some(served);
         Ok(served)
@@ -82,7 +82,7 @@ impl Cluster {
         result
     }
 
-    async fn discover(&self) -> Result<Served, ApiError> {
+    async fn discover(&self) -> Result<ServerVersions, ApiError> {
         let group = match self.get(GROUP).await {
             Err(error) if error.code() == Some(404) => Value::Null,
             other => other?,
@@ -103,7 +103,7 @@ impl Cluster {
             Err(error) if matches!(error.code(), Some(403 | 404)) => None,
             other => minor_version(&other?),
         };
-        Ok(Served {
+        Ok(ServerVersions {
             version,
             minor: minor.unwrap_or(version.since()),
         })

@@ -14,6 +14,7 @@ use super::{Cluster, timestamp};
 use crate::model::NodeName;
 use crate::model::text::clipped;
 use crate::observe::problems::{Problem, Problems};
+use crate::os::tasks;
 
 /// Events about an object without a namespace belong in `default`.
 const PATH: &str = "/api/v1/namespaces/default/events";
@@ -29,14 +30,17 @@ impl Cluster {
         let cluster = self.clone();
         let mut news = problems.subscribe();
         let mut backlog = problems.list().into_iter();
-        tokio::spawn(async move {
-            let mut limiter = Limiter::new(Instant::now());
+        tasks::spawn_detached("events", async move {
+            let mut limiter = RateLimiter::new(Instant::now());
             loop {
                 let problem = match backlog.next() {
                     Some(problem) => problem,
                     None => match news.recv().await {
                         Ok(problem) => problem,
-                        Err(RecvError::Lagged(_)) => continue,
+                        Err(RecvError::Lagged(skipped)) => {
+                            tracing::info!(skipped, "too many problems to send each as an Event");
+                            continue;
+                        }
                         Err(RecvError::Closed) => return,
                     },
                 };
@@ -55,12 +59,12 @@ impl Cluster {
 }
 
 /// A token bucket that needs no timer, and a memory of what was sent lately.
-struct Limiter {
+struct RateLimiter {
     full_at: Instant,
     sent: HashMap<[String; 3], Instant>,
 }
 
-impl Limiter {
+impl RateLimiter {
     fn new(now: Instant) -> Self {
         Self {
             full_at: now,
@@ -68,7 +72,7 @@ impl Limiter {
         }
     }
 
-    /// When the problem may be sent; never, if it is a repeat.
+    /// When the problem may be sent, or `None` if it was sent lately.
     fn turn(&mut self, problem: &Problem, now: Instant) -> Option<Instant> {
         self.sent.retain(|_, at| now < *at + QUIET);
         let key = [&problem.driver, &problem.reason, &problem.message].map(String::clone);
@@ -121,7 +125,7 @@ mod tests {
     #[test]
     fn a_burst_goes_at_once_and_the_rest_one_a_minute() {
         let now = Instant::now();
-        let mut limiter = Limiter::new(now);
+        let mut limiter = RateLimiter::new(now);
         let waits: Vec<_> = (0..12)
             .map(|number| (limiter.turn(&problem(number), now).unwrap() - now).as_secs())
             .collect();
@@ -131,7 +135,7 @@ mod tests {
     #[test]
     fn a_problem_that_comes_and_goes_is_sent_once_in_the_quiet_time() {
         let now = Instant::now();
-        let mut limiter = Limiter::new(now);
+        let mut limiter = RateLimiter::new(now);
         assert!(limiter.turn(&problem(1), now).is_some());
         assert!(limiter.turn(&problem(1), now + QUIET / 2).is_none());
         assert!(limiter.turn(&problem(1), now + QUIET).is_some());

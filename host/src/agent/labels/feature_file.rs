@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Labels;
 use crate::model::DriverName;
-use crate::os::folder::{Durability, Folder};
+use crate::os::folder::{Durability, Folder, absent_as_none};
 
 /// Node Feature Discovery ignores a larger file.
 const MAX_BYTES: usize = 65536;
@@ -16,14 +16,20 @@ pub fn write(dir: &Path, driver: &DriverName, labels: &Labels) -> Result<()> {
     let (folder, name) = (Folder::public(dir), format!("wasdra-{driver}"));
     if labels.is_empty() {
         // A host with no labels to give must not need a writable folder.
-        if dir.join(&name).exists() {
+        let path = dir.join(&name);
+        if path
+            .try_exists()
+            .with_context(|| format!("cannot look at {}", path.display()))?
+        {
             folder.remove(&name, Durability::Synced)?;
         }
         return Ok(());
     }
     // In a folder that the host made for itself, nobody would read the file.
+    let found = absent_as_none(dir.metadata())
+        .with_context(|| format!("cannot look at {}", dir.display()))?;
     ensure!(
-        dir.is_dir(),
+        found.is_some_and(|found| found.is_dir()),
         "{} is no folder: point --nfd-dir at Node Feature Discovery's features.d, or give --label-node",
         dir.display()
     );
@@ -69,6 +75,14 @@ mod tests {
         write(dir.path(), &driver, &labels(0)).unwrap();
         let names = fs::read_dir(&dir).unwrap().map(|e| e.unwrap().file_name());
         assert_eq!(names.collect::<Vec<_>>(), ["other"]);
+    }
+
+    #[test]
+    fn a_folder_that_cannot_be_read_does_not_count_as_holding_no_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let endless = dir.path().join("loop");
+        std::os::unix::fs::symlink(&endless, &endless).unwrap();
+        assert!(write(&endless, &"d".parse().unwrap(), &labels(0)).is_err());
     }
 
     #[test]

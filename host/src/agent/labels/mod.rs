@@ -14,12 +14,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex, watch};
-use tokio::task::JoinHandle;
 
 use crate::cluster::Cluster;
 use crate::model::{DriverName, Inventory, NodeName};
 use crate::observe::problems::Problems;
-use crate::os::sync::blocking;
+use crate::os::backoff::Backoff;
+use crate::os::sync::{blocking, lock};
+use crate::os::tasks::{self, Task};
 
 type Labels = BTreeMap<String, String>;
 
@@ -27,6 +28,14 @@ const DEFAULT_NFD_DIR: &str = "/etc/kubernetes/node-feature-discovery/features.d
 /// How soon a label that somebody else removed comes back.
 const RECHECK: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
+const NOT_WRITTEN: &str = "LabelsNotWritten";
+
+/// The withdrawals that have not succeeded yet. They outlive their keepers, until they succeed or
+/// their drivers come back.
+static WITHDRAWALS: std::sync::Mutex<BTreeMap<WriterId, Task>> =
+    std::sync::Mutex::new(BTreeMap::new());
+
+type WriterId = (NodeName, DriverName);
 
 /// Where labels go.
 #[derive(Debug, Clone)]
@@ -48,8 +57,8 @@ impl Default for LabelArgs {
 
 /// Follows one driver's inventory. Dropping it leaves the labels in place.
 pub struct LabelKeeper {
-    writer: Arc<Writer>,
-    task: JoinHandle<()>,
+    writer: Arc<LabelWriter>,
+    task: Task,
 }
 
 /// Starts keeping the labels of `inventory`, whose first value must be a real answer of the
@@ -62,7 +71,7 @@ pub fn keep(
     inventory: watch::Receiver<Arc<Inventory>>,
     problems: Problems,
 ) -> LabelKeeper {
-    let writer = Arc::new(Writer {
+    let writer = Arc::new(LabelWriter {
         args: args.clone(),
         driver,
         node,
@@ -70,37 +79,35 @@ pub fn keep(
         problems,
         round: Mutex::default(),
     });
-    let task = tokio::spawn(follow(writer.clone(), inventory));
+    writer.end_withdrawal();
+    let task = tasks::spawn("labels", follow(writer.clone(), inventory));
     LabelKeeper { writer, task }
 }
 
 impl LabelKeeper {
-    /// Stops following the inventory and removes this driver's labels.
+    /// Stops following the inventory and removes this driver's labels. If that fails, or the
+    /// caller stops waiting, it is tried again in the background until it succeeds.
     pub async fn withdraw(&self) -> Result<()> {
+        let retry = self.writer.clone().retry_withdrawal();
+        lock(&WITHDRAWALS).insert(self.writer.id(), tasks::spawn("label withdrawal", retry));
         // A round that is cut short could still land its write after the removal.
         let _round = self.writer.round.lock().await;
         self.task.abort();
-        self.writer.write(&Labels::new()).await
+        self.writer.write(&Labels::new()).await?;
+        self.writer.end_withdrawal();
+        Ok(())
     }
 }
 
-impl Drop for LabelKeeper {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-async fn follow(writer: Arc<Writer>, mut inventory: watch::Receiver<Arc<Inventory>>) {
-    let mut retry = FIRST_RETRY;
+async fn follow(writer: Arc<LabelWriter>, mut inventory: watch::Receiver<Arc<Inventory>>) {
+    let mut backoff = Backoff::new(FIRST_RETRY, RECHECK);
     loop {
         let offered = inventory.borrow_and_update().labels.clone();
         let pause = if writer.converge(&offered).await {
-            retry = FIRST_RETRY;
+            backoff.reset();
             (!offered.is_empty()).then_some(RECHECK)
         } else {
-            let pause = retry;
-            retry = RECHECK.min(retry * 2);
-            Some(pause)
+            Some(backoff.next_wait())
         };
         let changed = async {
             let differs = |inventory: &Arc<Inventory>| inventory.labels != offered;
@@ -116,25 +123,47 @@ async fn follow(writer: Arc<Writer>, mut inventory: watch::Receiver<Arc<Inventor
     }
 }
 
-struct Writer {
+struct LabelWriter {
     args: LabelArgs,
     driver: DriverName,
     node: NodeName,
     cluster: Option<Cluster>,
     problems: Problems,
+    /// Held during a write, so that writes land in order.
     round: Mutex<()>,
 }
 
-impl Writer {
+impl LabelWriter {
+    fn id(&self) -> WriterId {
+        (self.node.clone(), self.driver.clone())
+    }
+
+    async fn retry_withdrawal(self: Arc<Self>) {
+        let mut backoff = Backoff::new(FIRST_RETRY, RECHECK);
+        loop {
+            tokio::time::sleep(backoff.next_wait()).await;
+            let _round = self.round.lock().await;
+            match self.write(&Labels::new()).await {
+                Ok(()) => return self.end_withdrawal(),
+                Err(error) => self
+                    .problems
+                    .report_error(NOT_WRITTEN, "withdrawal", &error),
+            }
+        }
+    }
+
+    fn end_withdrawal(&self) {
+        lock(&WITHDRAWALS).remove(&self.id());
+        self.problems.clear(NOT_WRITTEN, "withdrawal");
+    }
+
     /// Writes the valid labels, reports the rest, and says whether the write succeeded.
     async fn converge(&self, offered: &Labels) -> bool {
         let _round = self.round.lock().await;
         let (valid, refused) = syntax::sift(offered);
         self.report_each("InvalidLabel", &refused);
         let written = self.write(&valid).await;
-        self.problems
-            .track("LabelsNotWritten", "", written)
-            .is_some()
+        self.problems.track(NOT_WRITTEN, "", written).is_some()
     }
 
     async fn write(&self, labels: &Labels) -> Result<()> {

@@ -2,21 +2,14 @@
 //! changes in the same write, so that no other label is ever touched.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Node;
-use kube::api::{Api, ObjectMeta, Patch, PatchParams};
 use serde_json::{Map, Value, json};
 
 use super::Labels;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NodeMetadata};
 use crate::model::text::quoted;
 use crate::model::{DriverName, NodeName};
-
-const TIME_LIMIT: Duration = Duration::from_secs(15);
-/// The kubelet and the host's other drivers write to the Node too.
-const ATTEMPTS: usize = 5;
 
 /// Makes the driver's labels on the Node exactly `wanted`, and names those that others have set.
 pub async fn write(
@@ -25,37 +18,14 @@ pub async fn write(
     driver: &DriverName,
     wanted: &Labels,
 ) -> Result<Vec<String>> {
-    let nodes = Api::<Node>::all(cluster.client());
-    let attempts = async {
-        let mut attempt = 1;
-        loop {
-            match try_write(&nodes, node, driver, wanted).await {
-                Err(kube::Error::Api(status)) if status.code == 409 && attempt < ATTEMPTS => {
-                    attempt += 1;
-                }
-                Err(kube::Error::Api(status)) => anyhow::bail!("{}", status.message),
-                outcome => return Ok(outcome?),
-            }
-        }
-    };
-    let outcome = tokio::time::timeout(TIME_LIMIT, attempts).await;
-    outcome
-        .unwrap_or_else(|_| anyhow::bail!("the API server did not answer"))
-        .with_context(|| format!("cannot label Node {node}, which takes get and patch on nodes"))
-}
-
-async fn try_write(
-    nodes: &Api<Node>,
-    node: &NodeName,
-    driver: &DriverName,
-    wanted: &Labels,
-) -> kube::Result<Vec<String>> {
-    let found = nodes.get_metadata(node.as_str()).await?;
-    let Plan { patch, conflicts } = plan(driver, wanted, &found.metadata);
-    if let Some(patch) = patch {
-        let params = PatchParams::default();
-        (nodes.patch_metadata(node.as_str(), &params, &Patch::Merge(patch))).await?;
-    }
+    let mut conflicts = Vec::new();
+    let patched = cluster.patch_node(node, |found| {
+        let plan = plan(driver, wanted, found);
+        conflicts = plan.conflicts;
+        plan.patch
+    });
+    (patched.await)
+        .with_context(|| format!("cannot label Node {node}, which takes get and patch on nodes"))?;
     Ok(conflicts)
 }
 
@@ -64,11 +34,11 @@ struct Plan {
     conflicts: Vec<String>,
 }
 
-fn plan(driver: &DriverName, wanted: &Labels, found: &ObjectMeta) -> Plan {
+fn plan(driver: &DriverName, wanted: &Labels, found: &NodeMetadata) -> Plan {
     let annotation = format!("labels.wasdra.local/{driver}");
-    let listed = found.annotations.as_ref().and_then(|a| a.get(&annotation));
+    let listed = found.annotations.get(&annotation);
     let owned: BTreeSet<&str> = listed.iter().flat_map(|keys| keys.split(',')).collect();
-    let value_of = |key: &str| found.labels.as_ref().and_then(|labels| labels.get(key));
+    let value_of = |key: &str| found.labels.get(key);
 
     let (mut changes, mut kept, mut conflicts) = (Map::new(), Vec::new(), Vec::new());
     for (key, value) in wanted {
@@ -112,6 +82,7 @@ mod tests {
 
     fn plan_for(wanted: Value, labels: Value, owned: &str) -> Plan {
         let found = json!({
+            "uid": "u",
             "resourceVersion": "7",
             "labels": labels,
             "annotations": {"labels.wasdra.local/d": owned},

@@ -13,14 +13,15 @@ pub use zones::{Cost, Resource, Zone};
 use crate::adapters::{plugin_device_ids, resource_name};
 use crate::agent::{Agent, Served};
 use crate::model::{Api, Health, NodeName};
-use zones::Slot;
+use crate::os::sync::blocking;
+use zones::CountedDevice;
 
 /// The node's zones as they are now. It fails if the kubelet does not answer.
 pub async fn of_agent(agent: &Agent) -> Result<Vec<Zone>> {
     let kubelet = agent.pod_resources();
     let (allocatable, pods) = tokio::try_join!(kubelet.allocatable(), kubelet.list())?;
     let host_root = agent.options().host_root.clone();
-    let nodes = tokio::task::spawn_blocking(move || numa::read(&host_root)).await??;
+    let nodes = blocking(move || numa::read(&host_root)).await?;
     let node_name = &agent.options().node_name;
     let drivers = agent.drivers();
     let own = drivers.iter().flat_map(|served| slots(served, node_name));
@@ -28,7 +29,7 @@ pub async fn of_agent(agent: &Agent) -> Result<Vec<Zone>> {
 }
 
 /// A driver's devices. The kubelet's own list lacks those that are unhealthy or served by DRA.
-fn slots(served: &Served, node: &NodeName) -> Vec<Slot> {
+fn slots(served: &Served, node: &NodeName) -> Vec<CountedDevice> {
     let driver = served.driver();
     let mut inventory = (**served.gate().inventory().borrow()).clone();
     inventory.pools.retain(|pool| !pool.is_shared());
@@ -40,7 +41,7 @@ fn slots(served: &Served, node: &NodeName) -> Vec<Slot> {
             Api::Dra => vec![id.to_string()],
             Api::DevicePlugin => plugin_device_ids(node, &id, device).collect(),
         };
-        slots.extend(ids.into_iter().map(|slot_id| Slot {
+        slots.extend(ids.into_iter().map(|slot_id| CountedDevice {
             resource: resource_name(driver.name(), device),
             id: slot_id,
             numa_nodes: device.numa_nodes.iter().map(|n| i64::from(*n)).collect(),

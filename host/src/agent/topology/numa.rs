@@ -6,6 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 
+use crate::os::folder::absent_as_none;
+
 /// Far above the kernel's own limit.
 const MAX_CPU_ID: i64 = 65535;
 
@@ -30,17 +32,13 @@ fn read_nodes(system: &Dir) -> Result<Vec<NumaNode>> {
         let list = system.read_to_string(path).context(path.to_owned())?;
         parse_cpu_list(&list).with_context(|| format!("{path} is no list of CPUs"))
     };
-    let entries = system.read_dir("node").into_iter().flatten().flatten();
-    let ids: BTreeSet<i64> = entries
-        .filter_map(|entry| {
-            entry
-                .file_name()
-                .to_str()?
-                .strip_prefix("node")?
-                .parse()
-                .ok()
-        })
-        .collect();
+    let entries = absent_as_none(system.read_dir("node")).context("node")?;
+    let mut ids = BTreeSet::<i64>::new();
+    for entry in entries.into_iter().flatten() {
+        let name = entry.context("node")?.file_name();
+        // The folder also holds files such as `online`.
+        ids.extend((name.to_str()).and_then(|name| name.strip_prefix("node")?.parse::<i64>().ok()));
+    }
     if ids.is_empty() {
         return Ok(vec![NumaNode {
             id: 0,
@@ -49,12 +47,14 @@ fn read_nodes(system: &Dir) -> Result<Vec<NumaNode>> {
         }]);
     }
     let node = |id| {
-        let distances = system.read_to_string(format!("node/node{id}/distance"));
-        let distances = distances.unwrap_or_default();
+        let path = format!("node/node{id}/distance");
+        let distances = absent_as_none(system.read_to_string(&path)).context(path.clone())?;
+        let distances = distances.iter().flat_map(|list| list.split_whitespace());
+        let distances: Result<_, _> = distances.map(str::parse).collect();
         Ok(NumaNode {
             id,
             cpus: cpus_in(&format!("node/node{id}/cpulist"))?,
-            distances: distances.split_whitespace().flat_map(str::parse).collect(),
+            distances: distances.with_context(|| format!("{path} is no list of distances"))?,
         })
     };
     ids.into_iter().map(node).collect()
@@ -81,6 +81,27 @@ mod tests {
         assert_eq!(parse_cpu_list("\n"), Some([].into()));
         for bad in ["a", "-1", "0-", "0-99999999999"] {
             assert_eq!(parse_cpu_list(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_layout_that_cannot_be_read_is_an_error() {
+        for (path, text, named) in [
+            ("node", "a file where the folder belongs", "node"),
+            ("node/node0/distance", "10 far", "node0/distance"),
+            ("node/node0/distance/x", "", "node0/distance"),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            let write = |path: &str, text: &str| {
+                let path = root.path().join("sys/devices/system").join(path);
+                std::fs::create_dir_all(path.parent().unwrap())?;
+                std::fs::write(path, text)
+            };
+            write("cpu/online", "0").unwrap();
+            write(path, text).unwrap();
+            write("node/node0/cpulist", "0").ok();
+            let error = read(root.path()).err().expect(path);
+            assert!(format!("{error:#}").contains(named), "{error:#}");
         }
     }
 

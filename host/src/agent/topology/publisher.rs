@@ -4,23 +4,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use k8s_openapi::api::core::v1::Node;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, PostParams};
-use kube::{Resource as _, ResourceExt};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 use super::zones::{Resource, UNZONED, Zone};
 use crate::agent::Agent;
 use crate::cluster::Cluster;
-use crate::model::NodeName;
 use crate::model::document::Document;
+use crate::os::sync::blocking;
+use crate::os::tasks;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
 /// How soon an object that somebody else changed or deleted is put right.
 const RECHECK: Duration = Duration::from_secs(60);
-const TIME_LIMIT: Duration = Duration::from_secs(15);
 
 /// Whether and how the NodeResourceTopology is published.
 #[derive(Debug, Clone, Default)]
@@ -35,10 +32,12 @@ pub struct TopologyArgs {
 
 /// Starts publishing, if that is switched on. The object stays when the task ends.
 pub fn publish(args: &TopologyArgs, agent: Arc<Agent>, cluster: Cluster) -> Option<JoinHandle<()>> {
-    (args.publish_topology).then(|| tokio::spawn(follow(args.clone(), agent, cluster)))
+    (args.publish_topology)
+        .then(|| tasks::spawn_detached("topology", follow(args.clone(), agent, cluster)))
 }
 
-/// The pod-resources socket has no events, so this polls.
+/// The pod-resources socket has no events, so this polls. A round that fails is made up for by the
+/// next. None is cut short, since each would then leave a thread behind on a dead mount.
 async fn follow(args: TopologyArgs, agent: Arc<Agent>, cluster: Cluster) {
     let mut confirmed: Option<(Value, Instant)> = None;
     loop {
@@ -52,13 +51,15 @@ async fn follow(args: TopologyArgs, agent: Arc<Agent>, cluster: Cluster) {
             if !confirmed.as_ref().is_some_and(is_known) {
                 // A write that times out may still have landed.
                 confirmed = None;
-                write(&cluster, &agent.options().node_name, &wanted).await?;
+                cluster
+                    .write_topology(&agent.options().node_name, &wanted)
+                    .await?;
                 confirmed = Some((wanted, Instant::now()));
             }
-            Ok(())
+            anyhow::Ok(())
         };
-        let outcome = (tokio::time::timeout(TIME_LIMIT, round).await)
-            .unwrap_or_else(|_| Err(anyhow!("the API server did not answer")))
+        let outcome = round
+            .await
             .context("cannot publish the NodeResourceTopology");
         agent.problems().track("TopologyNotPublished", "", outcome);
         tokio::time::sleep(args.topology_interval.unwrap_or(DEFAULT_INTERVAL)).await;
@@ -70,10 +71,15 @@ async fn policy(args: &TopologyArgs, agent: &Agent) -> Result<Vec<Value>> {
     let (named, limits) = (args.kubelet_config.clone(), agent.options().limits);
     let usual = agent.options().kubelet_dir.join("config.yaml");
     let read = move || {
-        let path = named.or_else(|| usual.exists().then_some(usual));
-        path.map(|path| Document::read(&path, &limits)).transpose()
+        let is_there =
+            || (usual.try_exists()).with_context(|| format!("cannot look at {}", usual.display()));
+        match named {
+            Some(path) => Document::read(&path, &limits).map(Some),
+            None if is_there()? => Document::read(&usual, &limits).map(Some),
+            None => Ok(None),
+        }
     };
-    let Some(config) = tokio::task::spawn_blocking(read).await?? else {
+    let Some(config) = blocking(read).await? else {
         return Ok(Vec::new());
     };
     let defaults = [
@@ -102,37 +108,4 @@ fn body(zones: &[Zone], attributes: Vec<Value>) -> Value {
     };
     let zones = zones.iter().filter(|zone| zone.name != UNZONED).map(zone);
     json!({"attributes": attributes, "zones": zones.collect::<Vec<_>>()})
-}
-
-async fn write(cluster: &Cluster, node: &NodeName, wanted: &Value) -> Result<()> {
-    try_write(cluster, node, wanted).await.map_err(|error| match error {
-        kube::Error::Api(status) if status.code == 404 => anyhow!(
-            "install the CRD noderesourcetopologies.topology.node.k8s.io, and check that Node {node} exists"
-        ),
-        kube::Error::Api(status) => anyhow!("{}", status.message),
-        other => other.into(),
-    })
-}
-
-async fn try_write(cluster: &Cluster, node: &NodeName, wanted: &Value) -> kube::Result<()> {
-    let kind = GroupVersionKind::gvk("topology.node.k8s.io", "v1alpha2", "NodeResourceTopology");
-    let kind = ApiResource::from_gvk_with_plural(&kind, "noderesourcetopologies");
-    let objects = Api::<DynamicObject>::all_with(cluster.client(), &kind);
-    let params = PostParams::default();
-    match objects.get_opt(node.as_str()).await? {
-        Some(found) if found.data == *wanted => {}
-        Some(found) => {
-            let changed = found.data(wanted.clone());
-            objects.replace(node.as_str(), &params, &changed).await?;
-        }
-        None => {
-            let owner = Api::<Node>::all(cluster.client())
-                .get(node.as_str())
-                .await?;
-            let mut new = DynamicObject::new(node.as_str(), &kind).data(wanted.clone());
-            new.owner_references_mut().extend(owner.owner_ref(&()));
-            objects.create(&params, &new).await?;
-        }
-    }
-    Ok(())
 }

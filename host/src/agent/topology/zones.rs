@@ -38,7 +38,7 @@ pub struct Resource {
 }
 
 /// A device, or one replica of it.
-pub struct Slot {
+pub struct CountedDevice {
     pub resource: String,
     pub id: String,
     pub numa_nodes: BTreeSet<i64>,
@@ -50,7 +50,7 @@ pub fn count(
     nodes: &[NumaNode],
     allocatable: &Resources,
     pods: &[Pod],
-    own: Vec<Slot>,
+    own: Vec<CountedDevice>,
 ) -> Vec<Zone> {
     let given = || {
         pods.iter()
@@ -67,12 +67,13 @@ pub fn count(
                     .flat_map(|d| listed(d, true)),
             ),
     );
-    let is_unzoned = |slot: &Slot| !nodes.iter().any(|n| slot.numa_nodes.contains(&n.id));
+    let is_unzoned = |slot: &CountedDevice| !nodes.iter().any(|n| slot.numa_nodes.contains(&n.id));
     let name = |node: &NumaNode| format!("node-{}", node.id);
 
     let mut zones = Vec::new();
     for node in nodes {
-        let is_here = |slot: &&Slot| nodes.len() == 1 || slot.numa_nodes.contains(&node.id);
+        let is_here =
+            |slot: &&CountedDevice| nodes.len() == 1 || slot.numa_nodes.contains(&node.id);
         let mut resources = vec![cpus(node, &allocatable.cpu_ids, &pinned)];
         resources.extend(devices(slots.iter().filter(is_here)));
         let costs = nodes.iter().zip(&node.distances).map(|(to, value)| Cost {
@@ -96,8 +97,8 @@ pub fn count(
     zones
 }
 
-fn listed(devices: &PluginDevices, taken: bool) -> impl Iterator<Item = Slot> {
-    devices.ids.iter().map(move |id| Slot {
+fn listed(devices: &PluginDevices, taken: bool) -> impl Iterator<Item = CountedDevice> {
+    devices.ids.iter().map(move |id| CountedDevice {
         resource: devices.resource.clone(),
         id: id.clone(),
         numa_nodes: devices.numa_nodes.iter().copied().collect(),
@@ -107,8 +108,8 @@ fn listed(devices: &PluginDevices, taken: bool) -> impl Iterator<Item = Slot> {
 }
 
 /// Joins what the drivers, the kubelet's list and the containers say of each slot.
-fn merge(reports: impl Iterator<Item = Slot>) -> Vec<Slot> {
-    let mut slots = BTreeMap::<_, Slot>::new();
+fn merge(reports: impl Iterator<Item = CountedDevice>) -> Vec<CountedDevice> {
+    let mut slots = BTreeMap::<_, CountedDevice>::new();
     for report in reports {
         let key = (report.resource.clone(), report.id.clone());
         if let Some(slot) = slots.get_mut(&key) {
@@ -134,7 +135,7 @@ fn cpus(node: &NumaNode, allocatable: &[i64], pinned: &BTreeSet<i64>) -> Resourc
     }
 }
 
-fn devices<'a>(slots: impl Iterator<Item = &'a Slot>) -> Vec<Resource> {
+fn devices<'a>(slots: impl Iterator<Item = &'a CountedDevice>) -> Vec<Resource> {
     let mut resources = BTreeMap::new();
     for slot in slots {
         let resource = resources.entry(&slot.resource).or_insert_with(|| Resource {
@@ -196,7 +197,7 @@ mod tests {
             }],
             ..Pod::default()
         };
-        let gpu = |id: &str, allocatable, taken| Slot {
+        let gpu = |id: &str, allocatable, taken| CountedDevice {
             resource: "y/gpu".into(),
             id: id.into(),
             numa_nodes: [0].into(),

@@ -1,8 +1,8 @@
 //! Keeps the cluster's slices equal to a driver's inventory.
 
-mod mirror;
+mod cache;
+mod reconciler;
 mod report;
-mod task;
 
 use std::sync::Arc;
 
@@ -11,30 +11,32 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
-use self::mirror::Mirror;
-use self::report::Reporter;
+use self::cache::SliceCache;
+use self::reconciler::Reconciler;
+use self::report::StatusReporter;
 use super::api::with_retries;
 use super::slices::Step;
 use super::{Cluster, Scope};
 use crate::model::{DriverName, Inventory};
 use crate::observe::problems::Problems;
+use crate::os::tasks::{self, Task};
 
-/// What the rest of the host has to say about writes.
+/// Lets the rest of the host hold back or fail a publisher's writes.
 pub trait PublishGate: Send + Sync {
     /// False while a newer host leads. Asked before each write, and every 500 ms while one waits.
+    /// It runs on the async thread, so it must not block.
     fn may_write(&self) -> bool;
 
     /// The `publish` fault point, passed once for each round of writes.
     fn before_write(&self, request: Value) -> BoxFuture<'_, Result<(), String>>;
 }
 
-/// How publishing goes.
+/// The state of a publisher, for `wasdra status` and the readiness probe.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PublishStatus {
-    /// The slices, as last seen, say what the inventory does, or are a newer host's to write.
+    /// True if the slices matched the inventory when last seen, or a newer host writes them.
     pub published: bool,
     pub slices: usize,
     pub last_error: Option<String>,
@@ -42,15 +44,15 @@ pub struct PublishStatus {
 
 /// A running publisher. Dropping it stops it and leaves the slices.
 pub struct Publisher {
-    target: Target,
+    owned: OwnedSlices,
     gate: Arc<dyn PublishGate>,
     status: watch::Receiver<PublishStatus>,
-    task: tokio::sync::Mutex<Option<AbortOnDropHandle<()>>>,
+    task: tokio::sync::Mutex<Option<Task>>,
 }
 
-/// Whose slices, and where.
+/// The slices that one publisher owns: those of one driver in one scope.
 #[derive(Clone)]
-struct Target {
+struct OwnedSlices {
     cluster: Cluster,
     driver: DriverName,
     scope: Scope,
@@ -66,29 +68,29 @@ impl Cluster {
         gate: Arc<dyn PublishGate>,
         problems: Problems,
     ) -> Publisher {
-        let (reporter, status) = Reporter::new(driver.clone(), problems);
-        let target = Target {
+        let (reporter, status) = StatusReporter::new(driver.clone(), problems);
+        let owned = OwnedSlices {
             cluster: self.clone(),
             driver,
             scope,
         };
-        let task = task::Task::new(target.clone(), inventory, gate.clone(), reporter);
+        let reconciler = Reconciler::new(owned.clone(), inventory, gate.clone(), reporter);
         Publisher {
-            target,
+            owned,
             gate,
             status,
-            task: Some(AbortOnDropHandle::new(tokio::spawn(task.run()))).into(),
+            task: Some(tasks::spawn("slice publisher", reconciler.run())).into(),
         }
     }
 
     /// Deletes a driver's slices in `scope`, with no publisher running.
     pub async fn withdraw(&self, driver: DriverName, scope: Scope) -> Result<()> {
-        let target = Target {
+        let owned = OwnedSlices {
             cluster: self.clone(),
             driver,
             scope,
         };
-        target.delete_all(|| true).await
+        owned.delete_all(|| true).await
     }
 }
 
@@ -104,17 +106,17 @@ impl Publisher {
             task.abort();
             task.await.ok();
         }
-        self.target.delete_all(|| self.gate.may_write()).await
+        self.owned.delete_all(|| self.gate.may_write()).await
     }
 }
 
-impl Target {
+impl OwnedSlices {
     async fn delete_all(&self, may_write: impl Fn() -> bool + Sync) -> Result<()> {
         with_retries(|| async {
-            let mut mirror = Mirror::list(self).await?;
-            for slice in mirror.slices() {
+            let mut cache = SliceCache::list(self).await?;
+            for slice in cache.slices() {
                 if may_write() {
-                    mirror.apply(&Step::Delete(slice)).await?;
+                    cache.apply(&Step::Delete(slice)).await?;
                 }
             }
             Ok(())

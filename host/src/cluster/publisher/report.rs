@@ -11,7 +11,7 @@ use crate::observe::problems::Problems;
 const FAILED: &str = "PublishFailed";
 const DROPPED: &str = "FieldsDropped";
 
-pub struct Reporter {
+pub struct StatusReporter {
     driver: DriverName,
     problems: Problems,
     status: watch::Sender<PublishStatus>,
@@ -19,7 +19,7 @@ pub struct Reporter {
     gates: Vec<&'static str>,
 }
 
-impl Reporter {
+impl StatusReporter {
     pub fn new(driver: DriverName, problems: Problems) -> (Self, watch::Receiver<PublishStatus>) {
         let (status, receiver) = watch::channel(PublishStatus::default());
         let reporter = Self {
@@ -41,7 +41,7 @@ impl Reporter {
         self.problems.clear(FAILED, "");
     }
 
-    /// A failure becomes a problem only if it is `lasting`: a blip needs no operator.
+    /// A failure becomes a problem only if it is `lasting`: a brief one needs no operator.
     pub fn failed(&self, message: String, lasting: bool) {
         metrics::publish_error(self.driver.as_str());
         if lasting {
@@ -80,7 +80,7 @@ impl Reporter {
     }
 }
 
-impl Drop for Reporter {
+impl Drop for StatusReporter {
     fn drop(&mut self) {
         self.problems.clear(FAILED, "");
         self.dropped_fields(&FieldSupport::default());

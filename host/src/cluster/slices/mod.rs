@@ -11,8 +11,8 @@ mod tests;
 use serde_json::Value;
 
 pub use self::fields::{FieldSupport, TAINTS};
-pub use self::object::{Found, to_wire};
-pub use self::plan::{Plan, Step, Wanted, plan};
+pub use self::object::{StoredSlice, to_wire};
+pub use self::plan::{DesiredState, Plan, Step, plan};
 use crate::model::{DriverName, Inventory, NodeName, Pool};
 
 /// The pools that one publisher answers for.
@@ -42,7 +42,7 @@ impl Scope {
 pub fn render_slices(driver: &DriverName, node: &NodeName, inventory: &Inventory) -> Vec<Value> {
     let render = |scope: Scope| {
         let plan_for = |minor| {
-            let wanted = Wanted {
+            let wanted = DesiredState {
                 driver,
                 scope: &scope,
                 inventory,

@@ -12,7 +12,7 @@ pub const DIGEST_ANNOTATION: &str = "wasdra.local/digest";
 
 /// A slice that exists.
 #[derive(Debug, Clone)]
-pub struct Found {
+pub struct StoredSlice {
     pub metadata: Value,
     /// Normalized, for comparing.
     pub spec: Value,
@@ -20,7 +20,7 @@ pub struct Found {
     pub as_written: bool,
 }
 
-impl Found {
+impl StoredSlice {
     pub fn from_wire(mut object: Value) -> Self {
         let mut take = |field| object.get_mut(field).map(Value::take).unwrap_or_default();
         let (mut metadata, mut spec) = (take("metadata"), take("spec"));
@@ -72,8 +72,8 @@ impl Found {
         (items(&self.metadata["ownerReferences"]).iter()).any(|owner| owner["uid"] == uid)
     }
 
-    /// A finalizer keeps it, although it was deleted.
-    pub fn is_leaving(&self) -> bool {
+    /// Whether it was deleted, and only a finalizer keeps it.
+    pub fn is_terminating(&self) -> bool {
         !self.metadata["deletionTimestamp"].is_null()
     }
 }

@@ -1,4 +1,4 @@
-//! (wanted, found) → steps.
+//! Compares the desired slices with the stored ones, and gives the writes that make them equal.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::Scope;
 use super::fields::{FieldSupport, TAINTS, normalized, says_the_same};
 use super::layout::{Contents, Group, Places, lay_out};
 use super::limits::SliceLimits;
-use super::object::{DIGEST_ANNOTATION, Found, devices_mut};
+use super::object::{DIGEST_ANNOTATION, StoredSlice, devices_mut};
 use crate::cluster::{items, text};
 use crate::model::text::quoted;
 use crate::model::{Device, Digest, DriverName, Health, Inventory, Pool};
@@ -20,7 +20,7 @@ const UNHEALTHY_TAINT: &str = "wasdra.local/unhealthy";
 const MAX_SLICES_PER_POOL: usize = 100_000;
 
 /// What should be published, and to what kind of server.
-pub struct Wanted<'a> {
+pub struct DesiredState<'a> {
     pub driver: &'a DriverName,
     pub scope: &'a Scope,
     pub inventory: &'a Inventory,
@@ -34,7 +34,7 @@ pub struct Wanted<'a> {
 pub enum Step {
     Create(Value),
     Update(Value),
-    Delete(Arc<Found>),
+    Delete(Arc<StoredSlice>),
 }
 
 impl Step {
@@ -77,7 +77,7 @@ pub struct Plan {
     pub refused: Vec<String>,
 }
 
-pub fn plan(wanted: &Wanted, found: &[Arc<Found>]) -> Plan {
+pub fn plan(wanted: &DesiredState, found: &[Arc<StoredSlice>]) -> Plan {
     let mut by_pool = BTreeMap::<_, Vec<_>>::new();
     for slice in found {
         by_pool.entry(slice.pool()).or_default().push(slice);
@@ -99,8 +99,8 @@ pub fn plan(wanted: &Wanted, found: &[Arc<Found>]) -> Plan {
     plan
 }
 
-fn deletions<'a>(slices: impl Iterator<Item = &'a Arc<Found>>) -> impl Iterator<Item = Step> {
-    (slices.filter(|slice| !slice.is_leaving())).map(|slice| Step::Delete(slice.clone()))
+fn deletions<'a>(slices: impl Iterator<Item = &'a Arc<StoredSlice>>) -> impl Iterator<Item = Step> {
+    (slices.filter(|slice| !slice.is_terminating())).map(|slice| Step::Delete(slice.clone()))
 }
 
 /// One slice as it should be, beside what has its name now.
@@ -109,11 +109,11 @@ struct Draft<'a> {
     /// Still without the generation.
     spec: Value,
     digest: Digest,
-    found: Option<&'a Found>,
+    found: Option<&'a StoredSlice>,
     is_as_found: bool,
 }
 
-fn plan_pool(wanted: &Wanted, pool: &Pool, found: &[&Arc<Found>]) -> Result<Vec<Step>> {
+fn plan_pool(wanted: &DesiredState, pool: &Pool, found: &[&Arc<StoredSlice>]) -> Result<Vec<Step>> {
     let limits = SliceLimits {
         minor: wanted.minor,
     };
@@ -146,11 +146,11 @@ fn plan_pool(wanted: &Wanted, pool: &Pool, found: &[&Arc<Found>]) -> Result<Vec<
 
 /// Readers trust a pool's highest generation once it is complete. That generation can stay while
 /// they would see no mix of old and new: if its slices are all right, or one write mends it.
-fn generation(drafts: &[Draft], found: &[&Arc<Found>]) -> i64 {
+fn generation(drafts: &[Draft], found: &[&Arc<StoredSlice>]) -> i64 {
     let Some(highest) = found.iter().map(|slice| slice.generation()).max() else {
         return 1;
     };
-    let is_current = |slice: &Found| slice.generation() == highest;
+    let is_current = |slice: &StoredSlice| slice.generation() == highest;
     let current = found.iter().filter(|slice| is_current(slice)).count();
     let named = || {
         drafts
@@ -167,7 +167,7 @@ fn generation(drafts: &[Draft], found: &[&Arc<Found>]) -> i64 {
 }
 
 impl<'a> Draft<'a> {
-    fn new(name: String, spec: Value, found: Option<&'a Found>, owner: Option<&str>) -> Self {
+    fn new(name: String, spec: Value, found: Option<&'a StoredSlice>, owner: Option<&str>) -> Self {
         let mut content = normalized(spec.clone());
         let digest = Digest::of(content.to_string());
         let is_as_found = found.is_some_and(|found| {
@@ -185,7 +185,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn into_step(mut self, wanted: &Wanted, generation: i64) -> Option<Step> {
+    fn into_step(mut self, wanted: &DesiredState, generation: i64) -> Option<Step> {
         if self.is_as_found && self.found?.generation() == generation {
             return None;
         }
@@ -212,7 +212,7 @@ impl<'a> Draft<'a> {
 
 /// Names are fixed, so a create that is repeated, or raced by another host, makes no duplicate.
 /// They end in the slice's position, since the scheduler goes through slices by name.
-fn name_prefix(wanted: &Wanted, pool: &Pool) -> String {
+fn name_prefix(wanted: &DesiredState, pool: &Pool) -> String {
     let node = wanted.scope.node().map_or("", |node| node.as_str());
     let identity = Digest::of(format!("{} {node} {}", wanted.driver, pool.name));
     let readable: String = pool.name.replace('/', "-").chars().take(160).collect();
@@ -220,7 +220,7 @@ fn name_prefix(wanted: &Wanted, pool: &Pool) -> String {
     format!("{readable}-{}-{}-", wanted.driver, identity.short())
 }
 
-fn places<'a>(prefix: &str, found: &[&'a Arc<Found>]) -> Places<'a> {
+fn places<'a>(prefix: &str, found: &[&'a Arc<StoredSlice>]) -> Places<'a> {
     let mut places = Places::default();
     let highest = found.iter().map(|slice| slice.generation()).max();
     for slice in found
@@ -248,7 +248,7 @@ fn places<'a>(prefix: &str, found: &[&'a Arc<Found>]) -> Places<'a> {
     places
 }
 
-fn common_fields(wanted: &Wanted, pool: &Pool) -> Value {
+fn common_fields(wanted: &DesiredState, pool: &Pool) -> Value {
     let mut spec = Value::Object(pool.published.clone());
     spec["driver"] = wanted.driver.as_str().into();
     spec["pool"] = json!({"name": pool.name});
@@ -257,7 +257,7 @@ fn common_fields(wanted: &Wanted, pool: &Pool) -> Value {
     spec
 }
 
-fn offered_devices(wanted: &Wanted, pool: &Pool, limits: SliceLimits) -> Result<Vec<Value>> {
+fn offered_devices(wanted: &DesiredState, pool: &Pool, limits: SliceLimits) -> Result<Vec<Value>> {
     let mut offered = Vec::with_capacity(pool.devices.len());
     for device in &pool.devices {
         let mut json = Value::Object(device.published.clone());

@@ -55,7 +55,7 @@ impl World {
     }
 
     fn plan(&self) -> Plan {
-        let wanted = Wanted {
+        let wanted = DesiredState {
             driver: &"test.example.com".parse().unwrap(),
             scope: &Scope::Node("node".parse().unwrap()),
             inventory: &Inventory {
@@ -66,7 +66,7 @@ impl World {
             minor: self.minor,
             support: &self.support,
         };
-        let found = self.slices.values().cloned().map(Found::from_wire);
+        let found = self.slices.values().cloned().map(StoredSlice::from_wire);
         plan(&wanted, &found.map(Arc::new).collect::<Vec<_>>())
     }
 
@@ -284,7 +284,7 @@ fn v1beta1_puts_a_devices_fields_under_basic() {
         wire["spec"]["devices"][0]["basic"]["attributes"]["a"]["int"],
         1
     );
-    assert_eq!(Found::from_wire(wire).spec, slice["spec"]);
+    assert_eq!(StoredSlice::from_wire(wire).spec, slice["spec"]);
 }
 
 #[test]

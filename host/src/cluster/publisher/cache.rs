@@ -1,5 +1,5 @@
-//! One publisher's slices as the API server has them: listed once, then kept current by a watch
-//! and by the answers to its own writes.
+//! An informer's cache of one publisher's slices. It lists them once, and is then kept current by a
+//! watch and by the answers to its own writes.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -12,56 +12,57 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tokio_util::codec::{Decoder, LinesCodec};
 
-use super::Target;
+use super::OwnedSlices;
 use crate::cluster::api::{ApiError, escaped};
-use crate::cluster::discovery::Served;
-use crate::cluster::slices::{FieldSupport, Found, Step, to_wire};
+use crate::cluster::discovery::ServerVersions;
+use crate::cluster::slices::{FieldSupport, Step, StoredSlice, to_wire};
 use crate::cluster::{Cluster, text};
 use crate::os::backoff::jittered;
 
 const LONGEST_WATCH: Duration = Duration::from_secs(600);
-/// A watch that outlives the time asked of the server by this much has lost its connection.
-const WATCH_GRACE: Duration = Duration::from_secs(15);
+/// The server sends a bookmark each minute. A watch that is silent for longer may hang on a proxy
+/// that answers keep-alives but has lost the server, so it is opened again.
+const LONGEST_SILENCE: Duration = Duration::from_secs(70);
 const MAX_EVENT_BYTES: usize = 16 << 20;
 
-pub struct Mirror {
+pub struct SliceCache {
     cluster: Cluster,
-    pub served: Served,
-    /// Learnt afresh with each list, since a server that restarted may have other gates.
+    pub served: ServerVersions,
+    /// Found out again after each list, since a server that restarted may have other feature gates.
     pub support: FieldSupport,
     selector: String,
-    slices: BTreeMap<String, Arc<Found>>,
+    slices: BTreeMap<String, Arc<StoredSlice>>,
     /// The UIDs of slices that we deleted, until the watch has caught up with that.
     deleted: HashSet<String>,
     resource_version: String,
     events: Option<BoxStream<'static, Result<Value, ApiError>>>,
 }
 
-/// What a watch had to say.
+/// What a watch's event means for the publisher.
 #[derive(PartialEq, Eq)]
-pub enum News {
+pub enum WatchEvent {
     /// Somebody else changed a slice.
     Changed,
     /// Our own write, or a bookmark.
-    Nothing,
-    /// The server ended the watch, as it does after some minutes.
+    Unchanged,
+    /// The server ended the watch, as it does after some minutes, or the watch fell silent.
     Ended,
 }
 
-impl Mirror {
-    pub async fn list(target: &Target) -> Result<Self, ApiError> {
-        let served = target.cluster.rediscover().await?;
-        let node = target.scope.node().map_or("", |node| node.as_str());
+impl SliceCache {
+    pub async fn list(owned: &OwnedSlices) -> Result<Self, ApiError> {
+        let served = owned.cluster.rediscover().await?;
+        let node = owned.scope.node().map_or("", |node| node.as_str());
         let selector = escaped(&format!(
             "spec.driver={},spec.nodeName={node}",
-            target.driver
+            owned.driver
         ));
         let path = served
             .version
             .path(&format!("resourceslices?fieldSelector={selector}"));
-        let mut list = target.cluster.get(&path).await?;
-        let mut mirror = Self {
-            cluster: target.cluster.clone(),
+        let mut list = owned.cluster.get(&path).await?;
+        let mut cache = Self {
+            cluster: owned.cluster.clone(),
             served,
             support: FieldSupport::default(),
             selector,
@@ -70,17 +71,19 @@ impl Mirror {
             resource_version: text(&list["metadata"]["resourceVersion"]).to_owned(),
             events: None,
         };
-        let objects = list.get_mut("items").and_then(Value::as_array_mut);
-        for object in objects.into_iter().flatten() {
-            let slice = Found::from_wire(object.take());
-            mirror.support.note_stored(&slice.spec);
-            mirror.insert(slice);
+        let Some(objects) = list.get_mut("items") else {
+            return Err(ApiError::NoAnswer("it sent no list of slices".into()));
+        };
+        for object in objects.as_array_mut().into_iter().flatten() {
+            let slice = StoredSlice::from_wire(object.take());
+            cache.support.note_stored(&slice.spec);
+            cache.insert(slice);
             tokio::task::yield_now().await;
         }
-        Ok(mirror)
+        Ok(cache)
     }
 
-    pub fn slices(&self) -> Vec<Arc<Found>> {
+    pub fn slices(&self) -> Vec<Arc<StoredSlice>> {
         self.slices.values().cloned().collect()
     }
 
@@ -113,7 +116,7 @@ impl Mirror {
                 .extend(gone.map(|slice| slice.uid().to_owned()));
             return Ok(false);
         };
-        let stored = Found {
+        let stored = StoredSlice {
             as_written: true,
             ..result?
         };
@@ -123,7 +126,7 @@ impl Mirror {
     }
 
     /// Waits for the watch's next event. Cancelling it loses nothing.
-    pub async fn next_news(&mut self) -> Result<News, ApiError> {
+    pub async fn next_event(&mut self) -> Result<WatchEvent, ApiError> {
         let events = match &mut self.events {
             Some(events) => events,
             None => {
@@ -137,19 +140,19 @@ impl Mirror {
                 ));
                 let response = self.cluster.open(Method::GET, &path, None).await?;
                 self.events
-                    .insert(events(response.into_body(), lifetime + WATCH_GRACE))
+                    .insert(events(response.into_body(), LONGEST_SILENCE))
             }
         };
         match events.try_next().await? {
             Some(event) => self.absorb(event),
             None => {
                 self.events = None;
-                Ok(News::Ended)
+                Ok(WatchEvent::Ended)
             }
         }
     }
 
-    fn absorb(&mut self, mut event: Value) -> Result<News, ApiError> {
+    fn absorb(&mut self, mut event: Value) -> Result<WatchEvent, ApiError> {
         let object = event.get_mut("object").map(Value::take).unwrap_or_default();
         if event["type"] == "ERROR" {
             let code = object["code"]
@@ -157,16 +160,16 @@ impl Mirror {
                 .and_then(|code| code.try_into().ok());
             return Err(ApiError::from_status(code.unwrap_or(500), &object));
         }
-        let slice = Found::from_wire(object);
+        let slice = StoredSlice::from_wire(object);
         slice
             .resource_version()
             .clone_into(&mut self.resource_version);
         let known = self.slices.get(slice.name());
         let changed = match text(&event["type"]) {
             "ADDED" | "MODIFIED" => {
-                let is_news = !self.deleted.contains(slice.uid())
+                let is_new = !self.deleted.contains(slice.uid())
                     && known.is_none_or(|known| is_newer(&slice, known));
-                is_news.then(|| self.insert(slice)).is_some()
+                is_new.then(|| self.insert(slice)).is_some()
             }
             "DELETED" => {
                 self.deleted.remove(slice.uid());
@@ -176,17 +179,17 @@ impl Mirror {
             _ => false,
         };
         Ok(if changed {
-            News::Changed
+            WatchEvent::Changed
         } else {
-            News::Nothing
+            WatchEvent::Unchanged
         })
     }
 
-    fn insert(&mut self, slice: Found) {
+    fn insert(&mut self, slice: StoredSlice) {
         self.slices.insert(slice.name().to_owned(), Arc::new(slice));
     }
 
-    async fn send(&mut self, step: &Step, query: &str) -> Result<Found, ApiError> {
+    async fn send(&mut self, step: &Step, query: &str) -> Result<StoredSlice, ApiError> {
         let version = self.served.version;
         let named = format!("resourceslices/{}{query}", escaped(step.name()));
         let (method, path, body) = match step {
@@ -206,12 +209,12 @@ impl Mirror {
             .cluster
             .request(method, &version.path(&path), Some(&body))
             .await?;
-        Ok(Found::from_wire(answer))
+        Ok(StoredSlice::from_wire(answer))
     }
 }
 
 /// A watch lags behind the answers to our writes, and must not undo them.
-fn is_newer(slice: &Found, known: &Found) -> bool {
+fn is_newer(slice: &StoredSlice, known: &StoredSlice) -> bool {
     let (new, old) = (slice.resource_version(), known.resource_version());
     match (new.parse::<u128>(), old.parse::<u128>()) {
         (Ok(new), Ok(old)) => new > old,
@@ -219,12 +222,12 @@ fn is_newer(slice: &Found, known: &Found) -> bool {
     }
 }
 
-/// The JSON lines of a watch.
-fn events(
-    body: kube::client::Body,
-    limit: Duration,
-) -> BoxStream<'static, Result<Value, ApiError>> {
-    let deadline = tokio::time::Instant::now() + limit;
+/// The JSON lines of a watch. They end with the body, or after `longest_silence` without data.
+fn events<B>(body: B, longest_silence: Duration) -> BoxStream<'static, Result<Value, ApiError>>
+where
+    B: hyper::body::Body<Data = bytes::Bytes> + Unpin + Send + 'static,
+    B::Error: Into<anyhow::Error> + Send,
+{
     let reader = (
         body,
         LinesCodec::new_with_max_length(MAX_EVENT_BYTES),
@@ -238,8 +241,8 @@ fn events(
                     let event = serde_json::from_str(&line).map_err(ApiError::no_answer)?;
                     return Ok(Some((event, (body, lines, buffer))));
                 }
-                let frame = tokio::time::timeout_at(deadline, body.frame()).await;
-                let Some(frame) = frame.map_err(ApiError::no_answer)? else {
+                let frame = tokio::time::timeout(longest_silence, body.frame()).await;
+                let Ok(Some(frame)) = frame else {
                     return Ok(None);
                 };
                 let data = frame.map_err(ApiError::no_answer)?.into_data();
@@ -248,4 +251,24 @@ fn events(
         },
     )
     .boxed()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::stream;
+    use http_body_util::StreamBody;
+    use hyper::body::Frame;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_watch_that_falls_silent_ends() {
+        let bookmark = Frame::data("{\"type\": \"BOOKMARK\"}\n".into());
+        let frames = stream::iter([Ok::<_, std::io::Error>(bookmark)]).chain(stream::pending());
+        let all = events(StreamBody::new(frames), Duration::from_millis(10)).try_collect();
+        let all: Vec<_> = (tokio::time::timeout(Duration::from_secs(60), all).await)
+            .expect("the watch is still open")
+            .unwrap();
+        assert_eq!(all, [json!({"type": "BOOKMARK"})]);
+    }
 }

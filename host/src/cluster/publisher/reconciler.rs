@@ -1,4 +1,4 @@
-//! The loop: plan, write, wait for a change.
+//! The reconcile loop of one publisher: it plans the writes, makes them, and waits for a change.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -10,21 +10,23 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::mirror::{Mirror, News};
-use super::report::Reporter;
-use super::{PublishGate, Target};
+use super::cache::{SliceCache, WatchEvent};
+use super::report::StatusReporter;
+use super::{OwnedSlices, PublishGate};
 use crate::cluster::api::ApiError;
-use crate::cluster::slices::{Plan, Step, Wanted, plan};
-use crate::cluster::text;
+use crate::cluster::slices::{DesiredState, Plan, Step, plan};
+
 use crate::model::Inventory;
 use crate::os::backoff::{Backoff, jittered};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 const FAILURES_BEFORE_A_PROBLEM: u32 = 4;
-/// Lets a wipe finish before it is mended, and keeps a fight with another writer slow.
+/// How long to wait after somebody else changed a slice. It lets the kubelet finish deleting them
+/// all, and limits the rate of writes if another writer keeps undoing ours.
 const SETTLE: Duration = Duration::from_millis(200);
-/// Spreads the answers of many nodes to one wipe as far as the promised two seconds allow.
+/// The longest random wait on top of that, so that many nodes do not all write at once. Slices
+/// must still be back within two seconds.
 const SPREAD: Duration = Duration::from_secs(1);
 /// With more slices than this the spread narrows, to leave time for the writes.
 const SLICES_AT_FULL_SPREAD: u32 = 16;
@@ -34,18 +36,18 @@ const LEAD_CHECK: Duration = Duration::from_millis(500);
 const STEADY_WATCH: Duration = Duration::from_secs(5);
 
 /// How a round of writes ended, unless it failed.
-enum Round {
+enum RoundOutcome {
     Done,
     /// The server dropped a field that it kept in an older slice, so the plan is void.
     FieldsDropped,
     NotLeading,
 }
 
-pub struct Task {
-    target: Target,
+pub struct Reconciler {
+    owned: OwnedSlices,
     inventory: watch::Receiver<Arc<Inventory>>,
     gate: Arc<dyn PublishGate>,
-    reporter: Reporter,
+    reporter: StatusReporter,
     node_uid: Option<String>,
     /// When the Node was looked up, during the first round of writes after a list.
     node_seen: Option<Instant>,
@@ -53,15 +55,15 @@ pub struct Task {
     watch_backoff: Backoff,
 }
 
-impl Task {
+impl Reconciler {
     pub fn new(
-        target: Target,
+        owned: OwnedSlices,
         inventory: watch::Receiver<Arc<Inventory>>,
         gate: Arc<dyn PublishGate>,
-        reporter: Reporter,
+        reporter: StatusReporter,
     ) -> Self {
         Self {
-            target,
+            owned,
             inventory,
             gate,
             reporter,
@@ -96,45 +98,45 @@ impl Task {
         }
     }
 
-    /// Keeps the slices right until the watch breaks, which it gives as its value.
+    /// Reconciles until the watch breaks, and returns the watch's error. A failed write is an `Err`.
     async fn follow(&mut self) -> Result<ApiError> {
-        let mut mirror = Mirror::list(&self.target).await?;
+        let mut cache = SliceCache::list(&self.owned).await?;
         self.look_up_node().await?;
         self.node_seen = Some(Instant::now());
         loop {
-            let leads = self.converge(&mut mirror).await?;
+            let leads = self.converge(&mut cache).await?;
             self.node_seen = None;
             self.write_backoff.reset();
-            if let Err(error) = self.await_change(&mut mirror, leads).await {
+            if let Err(error) = self.await_change(&mut cache, leads).await {
                 return Ok(error);
             }
         }
     }
 
-    /// Writes what differs. False if that is for a newer host to do.
-    async fn converge(&mut self, mirror: &mut Mirror) -> Result<bool> {
+    /// Writes the slices that differ. Returns false if a newer host leads, and must do that.
+    async fn converge(&mut self, cache: &mut SliceCache) -> Result<bool> {
         let plan = loop {
-            let mut plan = self.plan(mirror).await?;
+            let mut plan = self.plan(cache).await?;
             if !plan.steps.is_empty() && self.gate.may_write() {
-                plan = self.without_dropped_fields(mirror, plan).await?;
+                plan = self.without_dropped_fields(cache, plan).await?;
             }
             if plan.steps.is_empty() {
                 break plan;
             }
-            match self.write(mirror, &mut plan).await? {
-                Round::Done => break plan,
-                Round::FieldsDropped => {}
-                Round::NotLeading => {
-                    let count = mirror.slice_count();
+            match self.write(cache, &mut plan).await? {
+                RoundOutcome::Done => break plan,
+                RoundOutcome::FieldsDropped => {}
+                RoundOutcome::NotLeading => {
+                    let count = cache.slice_count();
                     self.reporter.progress(count > 0, count);
                     self.reporter.succeeded();
                     return Ok(false);
                 }
             }
         };
-        self.reporter.dropped_fields(&mirror.support);
+        self.reporter.dropped_fields(&cache.support);
         self.reporter
-            .progress(plan.refused.is_empty(), mirror.slice_count());
+            .progress(plan.refused.is_empty(), cache.slice_count());
         if !plan.refused.is_empty() {
             self.reporter.failed(plan.refused.join("; "), true);
         } else if self.watch_backoff.failures() < FAILURES_BEFORE_A_PROBLEM {
@@ -145,13 +147,13 @@ impl Task {
 
     async fn without_dropped_fields(
         &mut self,
-        mirror: &mut Mirror,
+        cache: &mut SliceCache,
         mut plan: Plan,
     ) -> Result<Plan> {
         let mut next = 0;
         while let Some(step) = plan.steps.get(next) {
-            match mirror.probe(step).await {
-                Ok(true) => (plan, next) = (self.plan(mirror).await?, 0),
+            match cache.probe(step).await {
+                Ok(true) => (plan, next) = (self.plan(cache).await?, 0),
                 // The real write reports a rejection, without holding up the other pools.
                 Err(error) if !is_rejection(&error) => return Err(step_failed(step, error)),
                 _ => next += 1,
@@ -160,11 +162,11 @@ impl Task {
         Ok(plan)
     }
 
-    async fn write(&mut self, mirror: &mut Mirror, plan: &mut Plan) -> Result<Round> {
+    async fn write(&mut self, cache: &mut SliceCache, plan: &mut Plan) -> Result<RoundOutcome> {
         if !self.gate.may_write() {
-            return Ok(Round::NotLeading);
+            return Ok(RoundOutcome::NotLeading);
         }
-        self.reporter.progress(false, mirror.slice_count());
+        self.reporter.progress(false, cache.slice_count());
         let request = json!({"steps": plan.steps.iter().map(summary).collect::<Vec<_>>()});
         self.gate
             .before_write(request)
@@ -180,21 +182,21 @@ impl Task {
             .is_some_and(|seen| seen.elapsed() < NODE_FRESH_FOR);
         let node_is_new = creates && !just_seen && self.look_up_node().await?;
         if node_is_new || self.inventory.has_changed().unwrap_or(false) {
-            let fresh = self.plan(mirror).await?;
-            *plan = self.without_dropped_fields(mirror, fresh).await?;
+            let fresh = self.plan(cache).await?;
+            *plan = self.without_dropped_fields(cache, fresh).await?;
         }
         let mut rejected_pools = HashSet::new();
         let mut rejection = None;
         for step in &plan.steps {
             if !self.gate.may_write() {
-                return Ok(Round::NotLeading);
+                return Ok(RoundOutcome::NotLeading);
             }
             if rejected_pools.contains(step.pool()) {
                 continue;
             }
-            match mirror.apply(step).await {
+            match cache.apply(step).await {
                 Ok(false) => {}
-                Ok(true) => return Ok(Round::FieldsDropped),
+                Ok(true) => return Ok(RoundOutcome::FieldsDropped),
                 Err(error) if is_rejection(&error) => {
                     rejected_pools.insert(step.pool());
                     rejection.get_or_insert(step_failed(step, error));
@@ -205,11 +207,11 @@ impl Task {
         if let Some(error) = rejection {
             return Err(error);
         }
-        tracing::info!(driver = %self.target.driver, writes = plan.steps.len(), "wrote slices");
-        Ok(Round::Done)
+        tracing::info!(driver = %self.owned.driver, writes = plan.steps.len(), "wrote slices");
+        Ok(RoundOutcome::Done)
     }
 
-    async fn await_change(&mut self, mirror: &mut Mirror, leads: bool) -> Result<(), ApiError> {
+    async fn await_change(&mut self, cache: &mut SliceCache, leads: bool) -> Result<(), ApiError> {
         let mut wake = None;
         let mut quiet_since = Instant::now();
         let gate = self.gate.clone();
@@ -219,7 +221,7 @@ impl Task {
             }
         });
         loop {
-            let news = tokio::select! {
+            let event = tokio::select! {
                 Ok(()) = self.inventory.changed() => return Ok(()),
                 () = sleep_until(wake.unwrap_or(quiet_since)), if wake.is_some() => return Ok(()),
                 () = sleep_until(quiet_since + STEADY_WATCH), if self.watch_backoff.failures() > 0 => {
@@ -227,16 +229,16 @@ impl Task {
                     return Ok(());
                 }
                 () = &mut lead, if !leads => return Ok(()),
-                news = mirror.next_news() => news?,
+                event = cache.next_event() => event?,
             };
-            match news {
-                News::Changed => {
+            match event {
+                WatchEvent::Changed => {
                     self.watch_backoff.reset();
-                    let spread = spread(mirror.slice_count(), quiet_since.elapsed());
+                    let spread = spread(cache.slice_count(), quiet_since.elapsed());
                     wake.get_or_insert(Instant::now() + SETTLE + spread.mul_f64(fastrand::f64()));
                 }
-                News::Nothing => {}
-                News::Ended => {
+                WatchEvent::Unchanged => {}
+                WatchEvent::Ended => {
                     sleep(jittered(
                         STEADY_WATCH.saturating_sub(quiet_since.elapsed()) / 5,
                     ))
@@ -247,30 +249,25 @@ impl Task {
         }
     }
 
-    /// True if the Node is another than before.
+    /// Returns whether the Node has a different UID than at the last look.
     async fn look_up_node(&mut self) -> Result<bool> {
-        let Some(name) = self.target.scope.node() else {
+        let Some(name) = self.owned.scope.node() else {
             return Ok(false);
         };
-        let node = self
-            .target
-            .cluster
-            .get(&format!("/api/v1/nodes/{name}"))
-            .await;
+        let node = self.owned.cluster.node(name).await;
         let node =
             node.with_context(|| format!("cannot get the Node {name}, which owns the slices"))?;
-        let uid = Some(text(&node["metadata"]["uid"]).to_owned());
-        Ok(std::mem::replace(&mut self.node_uid, uid) != self.node_uid)
+        Ok(self.node_uid.replace(node.uid) != self.node_uid)
     }
 
     /// Plans off the async thread, which thousands of devices would hold up.
-    async fn plan(&mut self, mirror: &mut Mirror) -> Result<Plan> {
+    async fn plan(&mut self, cache: &mut SliceCache) -> Result<Plan> {
         let inventory = self.inventory.borrow_and_update().clone();
-        let Target { driver, scope, .. } = self.target.clone();
-        let (node_uid, minor) = (self.node_uid.clone(), mirror.served.minor);
-        let (support, found) = (mirror.support.clone(), mirror.slices());
+        let OwnedSlices { driver, scope, .. } = self.owned.clone();
+        let (node_uid, minor) = (self.node_uid.clone(), cache.served.minor);
+        let (support, found) = (cache.support.clone(), cache.slices());
         let planning = tokio::task::spawn_blocking(move || {
-            let wanted = Wanted {
+            let wanted = DesiredState {
                 driver: &driver,
                 scope: &scope,
                 inventory: &inventory,
@@ -291,7 +288,7 @@ fn spread(slices: usize, watched_for: Duration) -> Duration {
     (SPREAD * SLICES_AT_FULL_SPREAD / slices.max(SLICES_AT_FULL_SPREAD)).min(watched_for)
 }
 
-/// The server objects to this slice, not to writes as such.
+/// Whether the server refused this one slice, so that others may still be written.
 fn is_rejection(error: &ApiError) -> bool {
     matches!(error.code(), Some(400 | 413 | 422))
 }
