@@ -20,15 +20,16 @@ pub mod config {
 
 pub mod guest {
     pub use crate::guest::{
-        CallEnv, ClaimStore, Compiled, DriverGuest, GuestContext, GuestError, PolicyEvent, Sandbox,
-        SandboxOptions, World,
+        ClaimStore, Compiled, DriverGuest, GuestContext, GuestError, PolicyEvent, PolicyGuest,
+        Sandbox, SandboxOptions, Turn, World,
     };
 }
 
 pub mod model {
     pub use crate::model::{
-        AnsweredDevice, Api, BoundClaim, ClaimRef, ClaimSource, DeviceId, DeviceStatus, Digest,
-        Edits, FetchError, Health, Limits, Prepared, Selection, WIT_VERSION,
+        AnsweredDevice, Api, BoundClaim, ClaimRef, ClaimSource, Description, DeviceId,
+        DeviceStatus, Digest, Edits, FetchError, Health, Inventory, Limits, Prepared, Selection,
+        WIT_VERSION,
     };
 }
 

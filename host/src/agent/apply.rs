@@ -256,7 +256,7 @@ impl Agent {
         if !retiring {
             self.check_overlap(&driver.catalog())?;
         }
-        let served = Served::new(self, driver, source);
+        let served = Served::new(self, driver, source).await;
         if serve {
             served.serve(self).await?;
         }

@@ -57,8 +57,8 @@ impl Source {
 }
 
 impl Served {
-    pub(super) fn new(agent: &Agent, driver: Arc<Driver>, source: Source) -> Arc<Self> {
-        let gate = Gate::new(driver.clone(), agent.faults.clone());
+    pub(super) async fn new(agent: &Agent, driver: Arc<Driver>, source: Source) -> Arc<Self> {
+        let gate = Gate::new(driver.clone(), agent.faults.clone()).await;
         Arc::new(Self {
             driver,
             gate,

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::{oneshot, watch};
 
 use super::decide::{event, time_to_ask_again};
 use super::plan::{ignored, message, targets};
@@ -13,16 +12,19 @@ use super::{Faults, POLICY_IGNORED, Point};
 use crate::guest::{Action, PolicyEvent};
 use crate::model::{Device, DeviceId, DriverName, Health, Inventory};
 use crate::observe::metrics;
+use crate::os::tasks::{self, Task};
 
-/// Keeps a faulted copy of `real` for as long as the handle lives.
-pub(super) fn follow(
+/// Keeps a faulted copy of `real` for as long as the task lives. It returns after the policy's first
+/// decision, so that a device that the policy hides is not offered even for a moment.
+pub(super) async fn follow(
     driver: DriverName,
     mut real: watch::Receiver<Arc<Inventory>>,
     faults: Arc<Faults>,
-) -> (watch::Receiver<Arc<Inventory>>, AbortOnDropHandle<()>) {
-    let first = first_inventory(&driver, &real.borrow(), &faults);
-    let (sender, receiver) = watch::channel(first);
-    let task = tokio::spawn(async move {
+) -> (watch::Receiver<Arc<Inventory>>, Task) {
+    let (sender, mut receiver) = watch::channel(real.borrow().clone());
+    let (decided, first_decision) = oneshot::channel::<()>();
+    let task = tasks::spawn("device faults", async move {
+        let mut decided = Some(decided);
         let mut policies = faults.active.subscribe();
         let mut hits = HashSet::new();
         loop {
@@ -50,6 +52,7 @@ pub(super) fn follow(
                 let before = std::mem::replace(offered, inventory);
                 !Arc::ptr_eq(&before, offered) && before != *offered
             });
+            drop(decided.take());
             tokio::select! {
                 changed = real.changed() => if changed.is_err() { return },
                 _ = policies.changed() => {}
@@ -57,17 +60,9 @@ pub(super) fn follow(
             }
         }
     });
-    (receiver, AbortOnDropHandle::new(task))
-}
-
-/// Where the policy can answer at once, a device that it hides is not offered even for a moment.
-fn first_inventory(driver: &DriverName, real: &Arc<Inventory>, faults: &Faults) -> Arc<Inventory> {
-    let decision = (faults.current())
-        .and_then(|active| active.policy.decide_in_place(&device_event(driver, real)));
-    match decision {
-        Some(Ok(decision)) => apply(real, &decision.actions).inventory,
-        _ => real.clone(),
-    }
+    first_decision.await.ok();
+    receiver.mark_unchanged();
+    (receiver, task)
 }
 
 fn device_event(driver: &DriverName, inventory: &Inventory) -> PolicyEvent {

@@ -8,7 +8,6 @@ use futures::future::join_all;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::journal::Ticket;
 use super::plan::Plan;
@@ -38,13 +37,13 @@ pub struct Gate {
     driver: Arc<Driver>,
     faults: Arc<Faults>,
     inventory: watch::Receiver<Arc<Inventory>>,
-    _device_faults: AbortOnDropHandle<()>,
+    _device_faults: crate::os::tasks::Task,
 }
 
 impl Gate {
-    pub fn new(driver: Arc<Driver>, faults: Arc<Faults>) -> Arc<Self> {
+    pub async fn new(driver: Arc<Driver>, faults: Arc<Faults>) -> Arc<Self> {
         let (inventory, task) =
-            devices::follow(driver.name().clone(), driver.inventory(), faults.clone());
+            devices::follow(driver.name().clone(), driver.inventory(), faults.clone()).await;
         Arc::new(Self {
             driver,
             faults,

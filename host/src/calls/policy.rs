@@ -1,24 +1,15 @@
-//! A policy guest, reached without blocking the async thread.
+//! A policy guest, with the settings that it runs under.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
-use tokio::sync::Mutex;
-use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
 use crate::guest::source::Module;
 use crate::guest::{Decision, GuestError, PolicyEvent, PolicyGuest, Sandbox};
 use crate::model::Digest;
 use crate::model::document::Document;
-
-/// Calls queue behind a policy that overruns on each of them. This bounds the queue.
-const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(5);
-
-/// The most claims and devices that a bundled policy is shown on the async thread.
-const MAX_SUBJECTS_IN_PLACE: usize = 256;
 
 /// A running policy and its settings. Clones share the instance.
 #[derive(Clone)]
@@ -26,8 +17,7 @@ pub struct LoadedPolicy {
     pub(super) origin: String,
     pub(super) digest: Digest,
     pub(super) settings: Document,
-    bundled: bool,
-    guest: Arc<Mutex<PolicyGuest>>,
+    guest: Arc<PolicyGuest>,
 }
 
 impl LoadedPolicy {
@@ -35,16 +25,17 @@ impl LoadedPolicy {
     pub async fn load(sandbox: &Sandbox, module: &Module, settings: &Document) -> Result<Self> {
         let load = async {
             let compiled = sandbox.load(module).await?;
-            let settings = settings.clone();
-            spawn_blocking(move || {
-                let mut guest = compiled.policy()?;
-                let json = settings.json();
-                (compiled.describe(&json))
-                    .and_then(|_| guest.configure(&json, now_ms()))
-                    .map_err(|error| explained(&settings, &error))?;
-                anyhow::Ok(guest)
-            })
-            .await?
+            let runner =
+                sandbox.serial_runner(&module.origin, module.digest.as_str(), *sandbox.limits());
+            let (guest, json) = (compiled.policy(runner.clone())?, settings.json());
+            let configure = async {
+                compiled.describe(runner.turn().await?, &json).await?;
+                guest.configure(&json, now_ms()).await
+            };
+            configure
+                .await
+                .map_err(|error| explained(settings, &error))?;
+            anyhow::Ok(guest)
         };
         let guest = load
             .await
@@ -53,16 +44,15 @@ impl LoadedPolicy {
             origin: module.origin.clone(),
             digest: module.digest.clone(),
             settings: settings.clone(),
-            bundled: module.bundled,
-            guest: Arc::new(Mutex::new(guest)),
+            guest,
         })
     }
 
     /// The same instance, so with its counts, under other settings.
     pub(super) async fn configured(&self, settings: Document) -> Result<Self> {
-        let json = settings.json();
-        self.call(move |guest| guest.configure(&json, now_ms()))
-            .await?
+        self.guest
+            .configure(&settings.json(), now_ms())
+            .await
             .map_err(|error| explained(&settings, &error))?;
         Ok(Self {
             settings,
@@ -74,39 +64,16 @@ impl LoadedPolicy {
         Arc::ptr_eq(&self.guest, &other.guest)
     }
 
-    /// Decides with no change of thread, which would cost more than the decision. Only the bundled
-    /// policies are known to be that quick.
-    pub(super) fn decide_in_place(&self, event: &PolicyEvent) -> Option<Result<Decision>> {
-        if !self.bundled || event.claims.len() + event.devices.len() > MAX_SUBJECTS_IN_PLACE {
-            return None;
-        }
-        let mut guest = self.guest.try_lock().ok()?;
-        Some(guest.decide(event).map_err(Into::into))
-    }
-
     pub(super) async fn decide(&self, event: PolicyEvent) -> Result<Decision> {
-        match self.decide_in_place(&event) {
-            Some(decision) => decision,
-            None => Ok(self.call(move |guest| guest.decide(&event)).await??),
-        }
+        Ok(self.guest.decide(event).await?)
     }
 
     pub(super) async fn report(&self) -> Result<Value> {
-        let json = self.call(|guest| guest.report(now_ms())).await??;
+        let json = self.guest.report(now_ms()).await?;
         if json.is_empty() {
             return Ok(Value::Null);
         }
         serde_json::from_str(&json).context("the policy's report is not JSON")
-    }
-
-    async fn call<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(&mut PolicyGuest) -> T + Send + 'static,
-    ) -> Result<T> {
-        let mut guest = timeout(MAX_WAIT_FOR_TURN, self.guest.clone().lock_owned())
-            .await
-            .map_err(|_| anyhow!("the policy was busy for {MAX_WAIT_FOR_TURN:?}"))?;
-        Ok(spawn_blocking(move || call(&mut guest)).await?)
     }
 }
 

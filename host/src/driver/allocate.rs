@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::attempt::Attempt;
-use super::store::{ReadOnly, Unrecorded};
+use super::store::Unrecorded;
 use super::{Driver, OWN_DEADLINE};
 use crate::claims::cdi::check_edits;
 use crate::model::{
@@ -17,12 +17,11 @@ use crate::model::{
 impl Driver {
     /// Has the guest choose positions in `selection.available`.
     pub async fn select(self: &Arc<Self>, selection: Selection) -> Result<Vec<u32>> {
-        self.offload(move |driver, attempt| {
-            attempt.call_guest(Arc::new(ReadOnly(None)), |env| {
-                driver.version().guest().select(env, &selection)
-            })
-        })
-        .await
+        let version = self.version();
+        Ok(version
+            .guest()
+            .select(version.runner.turn().await?, selection)
+            .await?)
     }
 
     /// Has the guest prepare the devices of one container, and gives all its edits.
@@ -65,8 +64,11 @@ impl Driver {
         let work = move |attempt: &Attempt| {
             let version = &catalog.version;
             let _devices = driver.lock_devices(attempt, version, bound.claim.devices())?;
-            let (prepared, _) = attempt.call_guest(Arc::new(Unrecorded), |env| {
-                version.guest().prepare(env, &bound, None)
+            let (prepared, _) = attempt.call_guest(&version.runner, async |turn| {
+                version
+                    .guest()
+                    .prepare(turn, Arc::new(Unrecorded), bound.clone(), None)
+                    .await
             })?;
             let mut edits = prepared.edits;
             prepared

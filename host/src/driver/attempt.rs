@@ -1,19 +1,16 @@
 //! One try at blocking work, which its caller may stop waiting for.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio_util::task::TaskTracker;
 
 use crate::claims::ledger::{Held, Locks};
-use crate::guest::{CallEnv, ClaimStore, GuestError};
-use crate::os::sync::lock;
+use crate::guest::{GuestError, Runner, Turn};
 
-/// The sandbox stops a guest at its limit. One that is still running this much later is blocked.
-const STUCK_AFTER_LIMIT: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
@@ -21,9 +18,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// halfway. Work that is given up before then never begins.
 pub struct Attempt {
     pub deadline: Instant,
-    call_time: Duration,
     given_up: AtomicBool,
-    in_guest_since: Mutex<Option<Instant>>,
 }
 
 struct GiveUpOnDrop<'a>(Option<&'a Attempt>);
@@ -37,12 +32,10 @@ impl Drop for GiveUpOnDrop<'_> {
 }
 
 impl Attempt {
-    pub fn new(deadline: Instant, call_time: Duration) -> Arc<Self> {
+    pub fn new(deadline: Instant) -> Arc<Self> {
         Arc::new(Self {
             deadline,
-            call_time,
             given_up: AtomicBool::new(false),
-            in_guest_since: Mutex::default(),
         })
     }
 
@@ -66,20 +59,14 @@ impl Attempt {
         locks.acquire(names, || self.still_wanted())
     }
 
-    /// Makes one guest call, where [`Self::run`] can see that it is stuck.
+    /// Makes one guest call from a blocking thread.
     pub fn call_guest<T>(
         &self,
-        store: Arc<dyn ClaimStore>,
-        call: impl FnOnce(CallEnv) -> Result<T, GuestError>,
+        runner: &Runner,
+        call: impl AsyncFnOnce(Turn) -> Result<T, GuestError>,
     ) -> Result<T> {
-        *lock(&self.in_guest_since) = Some(Instant::now());
-        // No deadline but the guest's own limit: cutting it short would only leave more to undo.
-        let result = call(CallEnv {
-            deadline: None,
-            store,
-        });
-        *lock(&self.in_guest_since) = None;
-        Ok(result?)
+        Ok(tokio::runtime::Handle::current()
+            .block_on(async { call(runner.turn().await?).await })?)
     }
 
     /// Runs `work` on a blocking thread. A thread that is stuck is left behind with its locks.
@@ -90,20 +77,12 @@ impl Attempt {
     ) -> Result<T> {
         let mut waiting = GiveUpOnDrop(Some(self));
         let (attempt, span) = (self.clone(), tracing::Span::current());
-        let mut job = jobs.spawn_blocking(move || span.in_scope(|| work(&attempt)));
-        loop {
-            let look_again = self.deadline.min(Instant::now() + STUCK_AFTER_LIMIT / 2);
-            if let Ok(result) = tokio::time::timeout_at(look_again.into(), &mut job).await {
-                waiting.0 = None;
-                return result.context("a worker thread failed")?;
-            }
-            if lock(&self.in_guest_since)
-                .is_some_and(|since| since.elapsed() > self.call_time + STUCK_AFTER_LIMIT)
-            {
-                bail!("the guest overran its time limit, blocked in a file operation");
-            }
-            ensure!(Instant::now() < self.deadline, "the deadline passed");
-        }
+        let job = jobs.spawn_blocking(move || span.in_scope(|| work(&attempt)));
+        let result = tokio::time::timeout_at(self.deadline.into(), job)
+            .await
+            .context("the deadline passed")?;
+        waiting.0 = None;
+        result.context("a worker thread failed")?
     }
 
     /// Runs `work` again, with no lock held between, for as long as the guest says that may help.
@@ -125,32 +104,5 @@ impl Attempt {
             tokio::time::sleep(pause).await;
             pause = LONGEST_RETRY.min(pause * 2);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::mpsc;
-
-    use super::*;
-    use crate::driver::store::ReadOnly;
-
-    #[tokio::test]
-    async fn a_guest_blocked_in_the_kernel_fails_its_call_without_returning() {
-        let (unblock, blocked) = mpsc::channel::<()>();
-        let attempt = Attempt::new(
-            Instant::now() + Duration::from_secs(600),
-            Duration::from_millis(1),
-        );
-        let work = move |attempt: &Attempt| {
-            attempt.call_guest(Arc::new(ReadOnly(None)), |_| Ok(blocked.recv()))
-        };
-        let error = attempt.run(&TaskTracker::new(), work).await.unwrap_err();
-        assert!(
-            error.to_string().contains("blocked in a file operation"),
-            "{error}"
-        );
-        assert!(attempt.still_wanted().is_err());
-        drop(unblock);
     }
 }

@@ -1,14 +1,13 @@
 //! What one version of a driver found on the node.
 
 use std::collections::HashMap;
-use std::sync::{Arc, TryLockError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use tokio_util::task::TaskTracker;
+use anyhow::{Context, Result};
 
 use super::Version;
-use super::attempt::Attempt;
+
 use super::store::ReadOnly;
 use crate::claims::ledger::Ledger;
 use crate::cluster::check_inventory;
@@ -26,28 +25,24 @@ impl Catalog {
     pub async fn discover(
         version: Arc<Version>,
         ledger: Option<Arc<Ledger>>,
-        call_time: Duration,
+        _call_time: Duration,
     ) -> Result<Arc<Self>> {
         let origin = version.origin.clone();
-        let attempt = Attempt::new(
-            Instant::now() + call_time + Duration::from_secs(60),
-            call_time,
-        );
-        let work = move |attempt: &Attempt| {
-            let inventory = {
-                let alone = version.discovering.try_lock();
-                if matches!(alone, Err(TryLockError::WouldBlock)) {
-                    bail!("an earlier call is still blocked in a file operation");
-                }
-                attempt.call_guest(Arc::new(ReadOnly(ledger)), |env| {
-                    version.guest().discover(env)
-                })?
-            };
-            check_inventory(&inventory)?;
-            Ok(Self::new(version, inventory))
+        let discover = async {
+            let inventory = version
+                .guest()
+                .discover(
+                    version.discovering.turn().await?,
+                    Arc::new(ReadOnly(ledger)),
+                )
+                .await?;
+            crate::os::sync::blocking(move || {
+                check_inventory(&inventory)?;
+                Ok(Self::new(version, inventory))
+            })
+            .await
         };
-        attempt
-            .run(&TaskTracker::new(), work)
+        discover
             .await
             .with_context(|| format!("{origin} failed to discover its devices"))
     }

@@ -283,7 +283,7 @@ impl Driver {
     }
 
     fn attempt(&self, deadline: Instant) -> Arc<Attempt> {
-        Attempt::new(deadline, self.env.call_time)
+        Attempt::new(deadline)
     }
 
     /// Runs work that the host starts by itself.

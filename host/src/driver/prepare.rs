@@ -215,8 +215,11 @@ impl Driver {
             },
         );
         let repeat = reason.map(|reason| (reason, earlier_state.as_deref()));
-        let (prepared, state) = attempt.call_guest(intent.clone(), |env| {
-            version.guest().prepare(env, &bound, repeat)
+        let (prepared, state) = attempt.call_guest(&version.runner, async |turn| {
+            version
+                .guest()
+                .prepare(turn, intent.clone(), bound, repeat)
+                .await
         })?;
 
         let mut record = intent.record();

@@ -27,11 +27,14 @@ impl Rescan {
     /// Returns when something may have changed since `catalog` was made.
     pub async fn due(&mut self, catalog: &Catalog, last_failed: bool) {
         let watched = catalog.inventory.watch.iter().take(MAX_WATCHED_PATHS);
-        let watch_began = self.0.set(
-            watched
-                .filter_map(|path| catalog.version.guest().watch_path(path))
-                .collect(),
-        );
+        let (version, paths) = (&catalog.version, watched.cloned().collect());
+        let set = async {
+            version
+                .guest()
+                .watch_paths(version.discovering.turn().await?, paths, |real| real)
+                .await
+        };
+        let watch_began = set.await.is_ok_and(|real| self.0.set(real));
         let longest = if last_failed {
             AFTER_FAILURE
         } else {

@@ -72,8 +72,8 @@ impl Driver {
             self.cdi.remove(record.uid())?;
             let (bound, state) = (record.bound.clone(), record.state.clone());
             let intent = Intent::new(&self.ledger, record);
-            attempt.call_guest(intent, |env| {
-                version.guest().unprepare(env, &bound, state.as_deref())
+            attempt.call_guest(&version.runner, async |turn| {
+                version.guest().unprepare(turn, intent, bound, state).await
             })?;
         }
         self.forget(record.uid())?;

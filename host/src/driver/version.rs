@@ -1,14 +1,14 @@
 //! A module with its settings and grants, ready to be called.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::agent::config::DriverEntry;
 use crate::claims::ledger::{Kept, KeptVersion};
 use crate::guest::source::{Module, ModuleRef};
-use crate::guest::{DriverGuest, GuestContext, Sandbox, World, grants_lacking};
+use crate::guest::{DriverGuest, GuestContext, Runner, Sandbox, World, grants_lacking};
 use crate::model::document::Document;
 use crate::model::{Api, Description, Digest, DriverName, Grants, NodeName};
 use crate::os::sync::blocking;
@@ -46,10 +46,11 @@ pub struct Version {
     pub grants: Grants,
     pub settings: Document,
     pub(super) id: Digest,
-    /// Held during `discover`, so that calls stuck in a file operation do not pile up.
-    pub(super) discovering: Mutex<()>,
+    /// Makes one call at a time, so that calls stuck in a file operation do not pile up.
+    pub(super) discovering: Runner,
+    pub runner: Runner,
     module: Module,
-    guest: DriverGuest,
+    guest: Arc<DriverGuest>,
 }
 
 impl Version {
@@ -67,10 +68,10 @@ impl Version {
             "{origin} is a fault policy, not a driver; give it to --policy or `wasdra policy load`"
         );
         let settings = entry.settings.json();
-        let described = {
-            let (compiled, settings) = (compiled.clone(), settings.clone());
-            blocking(move || Ok(compiled.describe(&settings))).await?
-        };
+        let limits = sandbox.limits().for_driver(&entry.limits)?;
+        let described = compiled
+            .describe(sandbox.runner(&origin, limits).turn().await?, &settings)
+            .await;
         let description = described.map_err(|error| match error.trapped {
             true => anyhow!("{origin} failed to describe itself: {error}"),
             false => {
@@ -98,13 +99,15 @@ impl Version {
         let grants = description.grants.clone();
         let NodeIdentity { node_name, boot_id } = node.clone();
         let context = GuestContext {
-            settings,
+            settings: settings.into(),
             driver_name: name.clone(),
             node_name,
             boot_id,
             api: entry.api,
         };
         Ok(Arc::new(Self {
+            discovering: sandbox.serial_runner(name.as_str(), module.digest.as_str(), limits),
+            runner: sandbox.runner(name.as_str(), limits),
             guest: compiled
                 .driver(context, &grants)
                 .with_context(|| format!("cannot load {origin}"))?,
@@ -122,7 +125,7 @@ impl Version {
             description,
             grants,
             settings: entry.settings.clone(),
-            discovering: Mutex::default(),
+
             module,
         }))
     }
@@ -147,7 +150,7 @@ impl Version {
         Self::load(sandbox, node, module, &entry).await
     }
 
-    pub fn guest(&self) -> &DriverGuest {
+    pub fn guest(&self) -> &Arc<DriverGuest> {
         &self.guest
     }
 

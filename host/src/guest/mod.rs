@@ -1,6 +1,6 @@
 //! Runs guests within their limits and grants. Nothing outside this module knows wasmtime.
 //!
-//! Calls into a guest block, so make them off the async threads.
+//! Every call into a guest takes a [`Turn`] from a [`Runner`], which bounds threads and memory.
 
 mod capabilities;
 mod runtime;
@@ -17,9 +17,10 @@ pub use capabilities::files::{DeviceKind, STAND_INS_FILE, StandIn, Trace};
 pub use capabilities::grants::{check_grants, grant_covers, grants_lacking};
 pub use runtime::compiled::{Compiled, World};
 pub use runtime::compiler::{COMPILE_COMMAND, compile};
-pub use runtime::driver::{CallEnv, ClaimStore, DriverGuest, GuestContext};
+pub use runtime::driver::{ClaimStore, DriverGuest, GuestContext, NoLedger};
 pub use runtime::error::GuestError;
 pub use runtime::policy::{Action, Decision, PolicyClaim, PolicyEvent, PolicyGuest};
+pub use runtime::runner::{MAX_QUEUED_CALLS, Runner, Turn};
 
 use crate::guest::source::Module;
 use crate::model::text::one_line;
@@ -30,6 +31,7 @@ use runtime::cache::Cache;
 use runtime::compiled::Code;
 use runtime::compiler;
 use runtime::engine::Runtime;
+use runtime::runner::Queues;
 
 /// Where guests find the node, and where their compiled code is kept.
 #[derive(Debug, Clone)]
@@ -66,6 +68,7 @@ type Slot = Arc<tokio::sync::Mutex<Weak<Code>>>;
 /// Compiles modules, and holds what all their instances share.
 pub struct Sandbox {
     runtime: Arc<Runtime>,
+    queues: Queues,
     root: Arc<NodeRoot>,
     cache: Option<Cache>,
     precompiled: Option<Cache>,
@@ -87,6 +90,7 @@ impl Sandbox {
             precompiled: options.precompiled_dir.map(cache_in),
             compiler: options.compiler,
             loaded: Mutex::default(),
+            queues: Queues::default(),
             runtime: Arc::new(runtime),
         }))
     }
@@ -94,6 +98,21 @@ impl Sandbox {
     /// The limits that guests run under.
     pub fn limits(&self) -> &Limits {
         &self.runtime.limits
+    }
+
+    /// The runner for the calls of `owner`, which is a driver's name or else a module's origin.
+    pub fn runner(&self, owner: &str, limits: Limits) -> Runner {
+        self.queues.runner(&self.runtime, owner, "", limits)
+    }
+
+    /// A runner that makes one call at a time, beside the owner's other calls. Those with the same
+    /// `purpose` take turns.
+    pub fn serial_runner(&self, owner: &str, purpose: &str, limits: Limits) -> Runner {
+        let limits = Limits {
+            concurrent_calls: 1,
+            ..limits
+        };
+        self.queues.runner(&self.runtime, owner, purpose, limits)
     }
 
     /// Records, from now on, which grants guests use and which files they make.
@@ -129,12 +148,7 @@ impl Sandbox {
             ),
         };
         *slot = Arc::downgrade(&code);
-        Ok(Compiled::new(
-            code,
-            &module.origin,
-            self.runtime.clone(),
-            self.root.clone(),
-        ))
+        Ok(Compiled::new(code, &module.origin, self.root.clone()))
     }
 
     /// Compiles a module into a folder that serves as `precompiled_dir`, and gives the file's path.

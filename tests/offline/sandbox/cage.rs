@@ -9,9 +9,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use wasdra::internal::guest::{
-    CallEnv, ClaimStore, Compiled, DriverGuest, GuestContext, GuestError, Sandbox, SandboxOptions,
+    ClaimStore, Compiled, DriverGuest, GuestContext, GuestError, PolicyGuest, Sandbox,
+    SandboxOptions, Turn,
 };
-use wasdra::internal::model::{Api, BoundClaim, DeviceId, Limits, Prepared};
+use wasdra::internal::model::{
+    Api, BoundClaim, Description, DeviceId, Inventory, Limits, Prepared,
+};
 use wasdra::internal::source::Module;
 
 use crate::support::host::block_on;
@@ -110,14 +113,14 @@ impl Cage {
     }
 
     /// The guest with these settings, granted what they ask for.
-    pub fn guest(&self, settings: Value) -> DriverGuest {
+    pub fn guest(&self, settings: Value) -> Arc<DriverGuest> {
         self.guest_for(Api::Dra, settings)
     }
 
-    pub fn guest_for(&self, api: Api, settings: Value) -> DriverGuest {
+    pub fn guest_for(&self, api: Api, settings: Value) -> Arc<DriverGuest> {
         let grants = serde_json::from_value(settings.get("grants").cloned().unwrap_or(json!({})));
         let context = GuestContext {
-            settings: settings.to_string(),
+            settings: settings.to_string().into(),
             driver_name: "bad.example.com".parse().unwrap(),
             node_name: "node1".parse().unwrap(),
             boot_id: "boot".into(),
@@ -128,15 +131,31 @@ impl Cage {
             .unwrap()
     }
 
-    pub fn env(&self) -> CallEnv {
-        CallEnv {
-            deadline: None,
-            store: self.ledger.clone(),
-        }
+    pub fn turn(&self) -> Turn {
+        block_on(self.sandbox.runner("test", *self.sandbox.limits()).turn()).unwrap()
+    }
+
+    pub fn policy(&self, name: &str) -> anyhow::Result<Arc<PolicyGuest>> {
+        self.load(name).policy(
+            self.sandbox
+                .serial_runner(name, "policy", *self.sandbox.limits()),
+        )
+    }
+
+    pub fn describe(&self, compiled: &Compiled, settings: &str) -> Result<Description, GuestError> {
+        block_on(compiled.describe(self.turn(), settings))
+    }
+
+    pub fn discover(&self, guest: &Arc<DriverGuest>) -> Result<Inventory, GuestError> {
+        block_on(guest.discover(self.turn(), self.ledger.clone()))
     }
 
     pub fn prepare(&self, settings: Value) -> Result<Prepared, GuestError> {
-        Ok(self.guest(settings).prepare(self.env(), &claim(), None)?.0)
+        self.prepare_with(&self.guest(settings))
+    }
+
+    pub fn prepare_with(&self, guest: &Arc<DriverGuest>) -> Result<Prepared, GuestError> {
+        Ok(block_on(guest.prepare(self.turn(), self.ledger.clone(), Arc::new(claim()), None))?.0)
     }
 
     /// Runs the steps in `prepare`, and gives what each put out or why it failed.

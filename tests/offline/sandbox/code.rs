@@ -57,7 +57,7 @@ fn what_is_no_guest_is_refused_in_plain_words() {
 fn a_guest_of_the_wrong_world_is_named_as_such() {
     let cage = Cage::new();
     assert_says(
-        cage.load("misbehave").policy().err().unwrap(),
+        cage.policy("misbehave").err().unwrap(),
         "is a driver, not a fault policy",
     );
     assert_eq!(cage.load("misbehave-policy").world(), World::Policy);
@@ -65,9 +65,11 @@ fn a_guest_of_the_wrong_world_is_named_as_such() {
 
 #[test]
 fn a_guest_that_asks_for_a_malformed_grant_is_refused() {
-    let error = Cage::new()
-        .load("misbehave")
-        .describe(r#"{"grants": {"read": ["/sys/../etc"]}}"#);
+    let cage = Cage::new();
+    let error = cage.describe(
+        &cage.load("misbehave"),
+        r#"{"grants": {"read": ["/sys/../etc"]}}"#,
+    );
     assert_says(
         error.unwrap_err(),
         "read: \"/sys/../etc\" is not a valid path",
@@ -147,9 +149,6 @@ fn compiled_code_is_used_only_if_it_is_whole_and_nobody_else_could_have_written_
         cache_dir: Some(temp.path().into()),
         ..compiling()
     };
-    assert_eq!(
-        load(&guest, cached).unwrap().describe("{}").unwrap().name,
-        "misbehave-policy"
-    );
+    assert_eq!(load(&guest, cached).unwrap().world(), World::Policy);
     assert!(is_used(&guest), "the damaged entry was not replaced");
 }

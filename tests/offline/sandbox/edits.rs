@@ -212,8 +212,7 @@ fn a_device_that_is_not_in_the_claim_is_refused() {
 fn labels_need_a_grant_and_an_invalid_one_is_left_out() {
     let cage = Cage::new();
     let discover = |labels| {
-        cage.guest(json!({"grants": {"labels": ["example.com"]}, "labels": labels}))
-            .discover(cage.env())
+        cage.discover(&cage.guest(json!({"grants": {"labels": ["example.com"]}, "labels": labels})))
     };
     for key in [
         "node-role.kubernetes.io/control-plane",
@@ -240,8 +239,8 @@ fn a_choice_of_devices_must_fit_the_question() {
         count: 2,
     };
     let select = |chosen: &[u32]| {
-        cage.guest(json!({ "chosen": chosen }))
-            .select(cage.env(), &selection)
+        let guest = cage.guest(json!({ "chosen": chosen }));
+        crate::support::host::block_on(guest.select(cage.turn(), selection.clone()))
     };
     assert_eq!(select(&[2, 0]), Ok(vec![2, 0]));
     for wrong in [&[2][..], &[2, 2], &[2, 3], &[0, 1]] {

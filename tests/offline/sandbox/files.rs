@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 
 use super::cage::{Cage, STATE, assert_all_say, assert_says, claim};
+use crate::support::host::block_on;
 
 fn every_operation(path: &str) -> [Value; 9] {
     [
@@ -85,13 +86,9 @@ fn a_folder_on_the_way_shows_only_what_leads_to_a_grant() {
 
     let guest = cage.guest(json!({ "grants": grants }));
     let root = cage.real("/").canonicalize().unwrap();
-    assert_eq!(guest.watch_path("/dev"), Some(root.join("dev")));
-    assert_eq!(
-        guest.watch_path("/dev/ttyUSB7"),
-        Some(root.join("dev/ttyUSB7"))
-    );
-    assert_eq!(guest.watch_path("/data/plain"), None);
-    assert_eq!(guest.watch_path("/var"), None);
+    let paths = ["/dev", "/dev/ttyUSB7", "/data/plain", "/var"].map(String::from);
+    let real = block_on(guest.watch_paths(cage.turn(), paths.into(), |real| real));
+    assert_eq!(real.unwrap(), [root.join("dev"), root.join("dev/ttyUSB7")]);
 }
 
 #[test]
@@ -301,22 +298,22 @@ fn only_prepare_and_unprepare_change_the_node_and_only_after_the_intent_is_recor
     let guest =
         cage.guest(json!({"grants": {"write": ["/data"]}, "discover": write, "unprepare": write}));
     assert_says(
-        guest.discover(cage.env()).unwrap_err(),
+        cage.discover(&guest).unwrap_err(),
         "only in prepare and unprepare",
     );
     let reading = json!({"describe": [{"read": "/data/old"}]}).to_string();
     assert_says(
-        cage.load("misbehave").describe(&reading).unwrap_err(),
+        cage.describe(&cage.load("misbehave"), &reading)
+            .unwrap_err(),
         "no file is reachable",
     );
 
+    let unprepare =
+        || block_on(guest.unprepare(cage.turn(), cage.ledger.clone(), claim().into(), None));
     cage.ledger.is_full.store(true, Ordering::SeqCst);
-    assert_says(
-        guest.unprepare(cage.env(), &claim(), None).unwrap_err(),
-        "the disk is full",
-    );
+    assert_says(unprepare().unwrap_err(), "the disk is full");
     assert!(!cage.real("/data/new").exists());
     cage.ledger.is_full.store(false, Ordering::SeqCst);
-    guest.unprepare(cage.env(), &claim(), None).unwrap();
+    unprepare().unwrap();
     assert!(cage.real("/data/new").exists());
 }

@@ -1,12 +1,13 @@
 //! A guest that breaks a limit fails that call, and no more.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::json;
-use wasdra::internal::guest::{CallEnv, PolicyEvent};
+use wasdra::internal::guest::PolicyEvent;
 use wasdra::internal::model::{Api, Limits};
 
-use super::cage::{Cage, assert_says, claim, patient};
+use super::cage::{Cage, assert_says, patient};
+use crate::support::host::block_on;
 
 #[test]
 fn a_loop_or_a_sleep_ends_at_the_time_limit() {
@@ -22,19 +23,15 @@ fn a_loop_or_a_sleep_ends_at_the_time_limit() {
 }
 
 #[test]
-fn the_callers_deadline_ends_a_call_and_its_writes() {
-    let cage = Cage::new();
+fn the_time_limit_ends_a_calls_writes() {
+    let cage = Cage::with_limits(Limits {
+        call_time: Duration::from_millis(100),
+        ..patient()
+    });
     let steps =
         json!([{"sleepMs": 86_400_000}, {"try": {"makeDir": "/data"}}, {"try": {"save": "late"}}]);
     let guest = cage.guest(json!({"grants": {"write": ["/data"]}, "prepare": steps}));
-    let env = CallEnv {
-        deadline: Some(Instant::now() + Duration::from_millis(100)),
-        ..cage.env()
-    };
-    assert_says(
-        guest.prepare(env, &claim(), None).unwrap_err(),
-        "the caller's deadline",
-    );
+    assert_says(cage.prepare_with(&guest).unwrap_err(), "the time limit");
     assert!(!cage.real("/data").exists());
     assert!(cage.ledger.saved.lock().unwrap().is_empty());
 }
@@ -63,10 +60,10 @@ fn a_crash_names_its_cause_and_spares_the_next_call() {
         ),
     ] {
         let guest = cage.guest(json!({ "prepare": steps }));
-        let error = guest.prepare(cage.env(), &claim(), None).unwrap_err();
+        let error = cage.prepare_with(&guest).unwrap_err();
         assert!(error.trapped);
         assert_says(error, cause);
-        assert_eq!(guest.discover(cage.env()).unwrap().devices().count(), 2);
+        assert_eq!(cage.discover(&guest).unwrap().devices().count(), 2);
     }
 }
 
@@ -114,8 +111,7 @@ fn published_json_is_a_shallow_object_of_bounded_size() {
         (wide, "too many JSON values"),
     ] {
         assert_says(
-            cage.guest(json!({ "published": published }))
-                .discover(cage.env())
+            cage.discover(&cage.guest(json!({ "published": published })))
                 .unwrap_err(),
             reason,
         );
@@ -138,14 +134,11 @@ fn state_is_bounded_and_saved_only_for_a_dra_claim() {
 
     let saving = json!({"discover": [{"save": "a"}], "prepare": [{"save": "b"}]});
     assert_says(
-        cage.guest(saving.clone()).discover(cage.env()).unwrap_err(),
+        cage.discover(&cage.guest(saving.clone())).unwrap_err(),
         "only in prepare",
     );
     let plugin = cage.guest_for(Api::DevicePlugin, saving.clone());
-    assert_says(
-        plugin.prepare(cage.env(), &claim(), None).unwrap_err(),
-        "only under DRA",
-    );
+    assert_says(cage.prepare_with(&plugin).unwrap_err(), "only under DRA");
     cage.prepare(saving).unwrap();
     assert_eq!(*cage.ledger.saved.lock().unwrap(), ["b"]);
 }
@@ -166,25 +159,23 @@ fn wasi_gives_time_and_randomness_but_no_files_or_environment() {
 
 #[test]
 fn a_policy_keeps_its_instance_until_it_traps_and_its_settings_after() {
-    let mut policy = Cage::new().load("misbehave-policy").policy().unwrap();
+    let policy = Cage::new().policy("misbehave-policy").unwrap();
     let at = |point: &str| PolicyEvent {
         point: point.into(),
         ..PolicyEvent::default()
     };
-    policy
-        .configure(r#"{"points": ["prepare"], "decide": "panic"}"#, 0)
-        .unwrap();
-    policy.decide(&at("publish")).unwrap();
-    assert!(!policy.configure("[1]", 0).unwrap_err().trapped);
-    policy.decide(&at("publish")).unwrap();
-    assert_eq!(policy.report(0).unwrap(), r#"{"decisions": 2}"#);
+    block_on(policy.configure(r#"{"points": ["prepare"], "decide": "panic"}"#, 0)).unwrap();
+    block_on(policy.decide(at("publish"))).unwrap();
+    assert!(!block_on(policy.configure("[1]", 0)).unwrap_err().trapped);
+    block_on(policy.decide(at("publish"))).unwrap();
+    assert_eq!(block_on(policy.report(0)).unwrap(), r#"{"decisions": 2}"#);
 
     for _ in 0..2 {
         assert_says(
-            policy.decide(&at("prepare")).unwrap_err(),
+            block_on(policy.decide(at("prepare"))).unwrap_err(),
             "panics on purpose",
         );
-        assert_eq!(policy.report(0).unwrap(), r#"{"decisions": 0}"#);
+        assert_eq!(block_on(policy.report(0)).unwrap(), r#"{"decisions": 0}"#);
     }
 }
 
@@ -194,10 +185,10 @@ fn a_policy_that_loops_ends_at_its_own_time_limit() {
         policy_time: Duration::from_millis(50),
         ..patient()
     });
-    let mut policy = cage.load("misbehave-policy").policy().unwrap();
-    policy.configure(r#"{"decide": "loop"}"#, 0).unwrap();
+    let policy = cage.policy("misbehave-policy").unwrap();
+    block_on(policy.configure(r#"{"decide": "loop"}"#, 0)).unwrap();
     assert_says(
-        policy.decide(&PolicyEvent::default()).unwrap_err(),
+        block_on(policy.decide(PolicyEvent::default())).unwrap_err(),
         "50ms (--max-policy-time)",
     );
 }

@@ -10,10 +10,10 @@ use serde_json::Value;
 use crate::cli::output::{self, Format, OutputArgs};
 use crate::cluster::{check_inventory, render_slices};
 use crate::driver::Version;
-use crate::guest::{CallEnv, World};
+use crate::guest::{NoLedger, World};
 use crate::model::text::{lines, one_line};
 use crate::model::{Description, Device, Digest, Inventory, NodeName};
-use crate::os::sync::blocking;
+
 use crate::tools::check::{Loaded, Subject};
 
 #[derive(clap::Args)]
@@ -110,12 +110,12 @@ async fn discover(
         subject.module.origin
     );
     let version = subject.driver(loaded, node_name.clone(), "inspect").await?;
-    blocking(move || {
-        let inventory = version.guest().discover(CallEnv::read_only())?;
-        check_inventory(&inventory)?;
-        Ok((version, inventory))
-    })
-    .await
+    let inventory = version
+        .guest()
+        .discover(version.runner.turn().await?, Arc::new(NoLedger))
+        .await?;
+    check_inventory(&inventory)?;
+    Ok((version, inventory))
 }
 
 fn print_slices(slices: Vec<Value>, format: Format) -> Result<()> {

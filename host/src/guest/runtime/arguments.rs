@@ -6,12 +6,12 @@ use super::GuestContext;
 use super::bindings::device_types as wit;
 use crate::model::{BoundClaim, ConfigSource, Device, Health, JsonObject, RepeatReason, Selection};
 
-pub fn context(context: GuestContext) -> wit::Context {
+pub fn context(context: &GuestContext) -> wit::Context {
     wit::Context {
-        settings: context.settings,
+        settings: context.settings.to_string(),
         driver_name: context.driver_name.to_string(),
         node_name: context.node_name.to_string(),
-        boot_id: context.boot_id,
+        boot_id: context.boot_id.clone(),
         api: context.api.to_string(),
         extra: "{}".into(),
     }

@@ -10,8 +10,8 @@ use wasmtime::component::{Component, HasSelf, Linker};
 use super::bindings::driver::{Driver, DriverPre};
 use super::bindings::policy::{Policy, PolicyPre};
 use super::compiler::brief;
-use super::engine::Runtime;
 use super::instance::{self, State};
+use super::runner::{Runner, Turn};
 use super::{DriverGuest, GuestContext, GuestError, PolicyGuest, answers};
 use crate::guest::capabilities::files::NodeRoot;
 use crate::guest::capabilities::grants::CompiledGrants;
@@ -110,7 +110,7 @@ fn world_of(component: &Component) -> Result<(World, String)> {
 pub struct Compiled {
     code: Arc<Code>,
     pub(in crate::guest) origin: Arc<str>,
-    pub(in crate::guest) runtime: Arc<Runtime>,
+
     pub(in crate::guest) root: Arc<NodeRoot>,
 }
 
@@ -121,16 +121,10 @@ impl fmt::Debug for Compiled {
 }
 
 impl Compiled {
-    pub(in crate::guest) fn new(
-        code: Arc<Code>,
-        origin: &str,
-        runtime: Arc<Runtime>,
-        root: Arc<NodeRoot>,
-    ) -> Self {
+    pub(in crate::guest) fn new(code: Arc<Code>, origin: &str, root: Arc<NodeRoot>) -> Self {
         Self {
             code,
             origin: one_line(origin).into(),
-            runtime,
             root,
         }
     }
@@ -149,35 +143,35 @@ impl Compiled {
     }
 
     /// Has the guest check its settings and say what it needs. It reaches no file meanwhile.
-    pub fn describe(&self, settings: &str) -> Result<Description, GuestError> {
-        let mut store = instance::store(&self.runtime, self.origin.clone());
-        let budget = instance::Budget::for_call(&self.runtime.limits, None);
-        let answer =
-            instance::run(
-                &self.runtime,
-                &mut store,
-                "describe",
-                budget,
-                |store| match &self.code.entry {
-                    Entry::Driver(pre) => {
-                        let guest = pre.instantiate(&mut *store)?;
-                        guest
-                            .wasdra_guest_identity()
-                            .call_describe(store, &settings.to_owned())
-                    }
-                    Entry::Policy(pre) => {
-                        let guest = pre.instantiate(&mut *store)?;
-                        guest
-                            .wasdra_guest_identity()
-                            .call_describe(store, &settings.to_owned())
-                    }
-                },
-            )??;
-        answers::description(answer).map_err(|error| GuestError::refused("describe", &error))
+    pub async fn describe(&self, turn: Turn, settings: &str) -> Result<Description, GuestError> {
+        let (this, settings) = (self.clone(), settings.to_owned());
+        turn.run(move |turn| {
+            let mut store = instance::store(turn, this.origin.clone(), turn.memory.clone());
+            let budget = instance::Budget::for_call(turn.limits());
+            let answer = instance::run(turn, &mut store, "describe", budget, |store| match &this
+                .code
+                .entry
+            {
+                Entry::Driver(pre) => {
+                    let guest = pre.instantiate(&mut *store)?;
+                    guest
+                        .wasdra_guest_identity()
+                        .call_describe(store, &settings)
+                }
+                Entry::Policy(pre) => {
+                    let guest = pre.instantiate(&mut *store)?;
+                    guest
+                        .wasdra_guest_identity()
+                        .call_describe(store, &settings)
+                }
+            })??;
+            answers::description(answer).map_err(|error| GuestError::refused("describe", &error))
+        })
+        .await
     }
 
     /// The module as a driver that runs with these grants.
-    pub fn driver(&self, context: GuestContext, grants: &Grants) -> Result<DriverGuest> {
+    pub fn driver(&self, context: GuestContext, grants: &Grants) -> Result<Arc<DriverGuest>> {
         let Entry::Driver(pre) = &self.code.entry else {
             bail!(
                 "{} is a fault policy, not a driver; give it to --policy or `wasdra policy load`",
@@ -186,17 +180,23 @@ impl Compiled {
         };
         let rules = Arc::new(CompiledGrants::new(grants).context("the grants are malformed")?);
         self.root.register(&rules);
-        Ok(DriverGuest::new(self.clone(), pre.clone(), context, rules))
+        Ok(Arc::new(DriverGuest::new(
+            self.clone(),
+            pre.clone(),
+            context,
+            rules,
+        )))
     }
 
-    /// The module as a fault policy. It has no instance until its first call.
-    pub fn policy(&self) -> Result<PolicyGuest> {
+    /// The module as a fault policy, whose `runner` must make one call at a time. It has no
+    /// instance until its first call.
+    pub fn policy(&self, runner: Runner) -> Result<Arc<PolicyGuest>> {
         let Entry::Policy(pre) = &self.code.entry else {
             bail!(
                 "{} is a driver, not a fault policy; give it to --module or `wasdra swap`",
                 self.origin
             );
         };
-        Ok(PolicyGuest::new(self.clone(), pre.clone()))
+        Ok(PolicyGuest::new(self.origin.clone(), pre.clone(), runner))
     }
 }

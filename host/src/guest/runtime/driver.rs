@@ -4,16 +4,16 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::Result;
-use wasmtime::Store;
+use wasmtime::{Store, Trap};
 
 use super::bindings::device_types as wit;
 use super::bindings::driver::DriverPre;
 use super::bindings::driver::exports::wasdra::guest::devices::Guest;
 use super::bindings::types;
 use super::instance::{self, Budget, State};
+use super::runner::Turn;
 use super::{Compiled, GuestError, answers, arguments};
 use crate::guest::capabilities::files::Files;
 use crate::guest::capabilities::grants::CompiledGrants;
@@ -26,7 +26,7 @@ use crate::model::{
 #[derive(Debug, Clone)]
 pub struct GuestContext {
     /// JSON text.
-    pub settings: String,
+    pub settings: Arc<str>,
     pub driver_name: DriverName,
     pub node_name: NodeName,
     pub boot_id: String,
@@ -43,25 +43,8 @@ pub trait ClaimStore: Send + Sync {
     fn other_claims(&self) -> Vec<(Arc<BoundClaim>, Option<String>)>;
 }
 
-/// What the caller brings to one call.
-#[derive(Clone)]
-pub struct CallEnv {
-    /// The call ends then or at the time limit, whichever is sooner.
-    pub deadline: Option<Instant>,
-    pub store: Arc<dyn ClaimStore>,
-}
-
-impl CallEnv {
-    /// For a call with no ledger behind it: there are no other claims, and nothing may be changed.
-    pub fn read_only() -> Self {
-        Self {
-            deadline: None,
-            store: Arc::new(NoLedger),
-        }
-    }
-}
-
-struct NoLedger;
+/// For a call with no ledger behind it: there are no other claims, and nothing may be changed.
+pub struct NoLedger;
 
 impl ClaimStore for NoLedger {
     fn before_write(&self) -> Result<()> {
@@ -87,9 +70,8 @@ enum Access {
 pub struct DriverGuest {
     compiled: Compiled,
     pre: DriverPre<State>,
-    name: Arc<str>,
-    api: Api,
-    context: wit::Context,
+
+    context: GuestContext,
     rules: Arc<CompiledGrants>,
 }
 
@@ -103,124 +85,203 @@ impl DriverGuest {
         Self {
             compiled,
             pre,
-            name: context.driver_name.as_str().into(),
-            api: context.api,
-            context: arguments::context(context),
+            context,
             rules,
         }
     }
 
     /// Asks what the driver offers. The labels are checked against the grants.
-    pub fn discover(&self, env: CallEnv) -> Result<Inventory, GuestError> {
-        let answer = self.call("discover", env, Access::Look, |guest, store| {
-            guest.call_discover(store, &self.context)
-        })?;
-        let Compiled { root, runtime, .. } = &self.compiled;
-        let inventory = answers::inventory(
-            answer,
-            &self.context.node_name,
-            &self.rules,
-            &runtime.limits,
-        )
-        .map_err(|error| GuestError::refused("discover", &error))?;
-        if let Some(trace) = root.trace() {
-            trace.note_labels(&inventory);
-        }
-        Ok(inventory)
+    pub async fn discover(
+        self: &Arc<Self>,
+        turn: Turn,
+        ledger: Arc<dyn ClaimStore>,
+    ) -> Result<Inventory, GuestError> {
+        let this = self.clone();
+        turn.run(move |turn| {
+            let answer = this.call(
+                turn,
+                "discover",
+                ledger,
+                Access::Look,
+                |guest, store, context| guest.call_discover(store, context),
+            )?;
+            let inventory = answers::inventory(
+                answer,
+                this.context.node_name.as_str(),
+                &this.rules,
+                turn.limits(),
+            )
+            .map_err(|error| GuestError::refused("discover", &error))?;
+            if let Some(trace) = this.compiled.root.trace() {
+                trace.note_labels(&inventory);
+            }
+            Ok(inventory)
+        })
+        .await
     }
 
     /// Asks for positions in `selection.available`: as many as asked, the required ones included.
-    pub fn select(&self, env: CallEnv, selection: &Selection) -> Result<Vec<u32>, GuestError> {
-        let answer = self.call("select", env, Access::Look, |guest, store| {
-            guest.call_select(store, &self.context, &arguments::selection(selection))
-        })?;
-        answers::chosen(answer, selection).map_err(|error| GuestError::refused("select", &error))
+    pub async fn select(
+        self: &Arc<Self>,
+        turn: Turn,
+        selection: Selection,
+    ) -> Result<Vec<u32>, GuestError> {
+        let this = self.clone();
+        turn.run(move |turn| {
+            let answer = this.call(
+                turn,
+                "select",
+                Arc::new(NoLedger),
+                Access::Look,
+                |guest, store, context| {
+                    guest.call_select(store, context, &arguments::selection(&selection))
+                },
+            )?;
+            answers::chosen(answer, &selection)
+                .map_err(|error| GuestError::refused("select", &error))
+        })
+        .await
     }
 
     /// Prepares a claim. Gives edits that the grants cover, and the state if the guest returned one.
-    pub fn prepare(
-        &self,
-        env: CallEnv,
-        claim: &BoundClaim,
+    pub async fn prepare(
+        self: &Arc<Self>,
+        turn: Turn,
+        ledger: Arc<dyn ClaimStore>,
+        claim: Arc<BoundClaim>,
         repeat: Option<(RepeatReason, Option<&str>)>,
     ) -> Result<(Prepared, Option<String>), GuestError> {
-        let repeat = repeat.map(arguments::repeat);
-        let answer = self.call("prepare", env, Access::Change, |guest, store| {
-            guest.call_prepare(
-                store,
-                &self.context,
-                &arguments::claim(claim),
-                repeat.as_ref(),
-            )
-        })?;
-        let limits = &self.compiled.runtime.limits;
-        let files = self.files(Instant::now() + limits.call_time, None);
-        let (prepared, state) = answers::prepared(answer, claim.devices.len(), &files, limits)
-            .map_err(|error| GuestError::refused("prepare", &error))?;
-        if let Some(trace) = self.compiled.root.trace() {
-            trace.note_edits(&prepared.edits);
-            prepared
-                .devices
-                .iter()
-                .for_each(|device| trace.note_edits(&device.edits));
-        }
-        Ok((prepared, state))
+        let (this, repeat) = (self.clone(), repeat.map(arguments::repeat));
+        turn.run(move |turn| {
+            // A clone, since `ledger` holds the claim's locks and checking the edits may block too.
+            let answer = this.call(
+                turn,
+                "prepare",
+                ledger.clone(),
+                Access::Change,
+                |guest, store, context| {
+                    guest.call_prepare(store, context, &arguments::claim(&claim), repeat.as_ref())
+                },
+            )?;
+            let files = this.files(turn, None);
+            let (prepared, state) =
+                answers::prepared(answer, claim.devices.len(), &files, turn.limits())
+                    .map_err(|error| GuestError::refused("prepare", &error))?;
+            if let Some(trace) = this.compiled.root.trace() {
+                trace.note_edits(&prepared.edits);
+                prepared
+                    .devices
+                    .iter()
+                    .for_each(|device| trace.note_edits(&device.edits));
+            }
+            Ok((prepared, state))
+        })
+        .await
     }
 
     /// Undoes a prepare, whether or not it finished.
-    pub fn unprepare(
-        &self,
-        env: CallEnv,
-        claim: &BoundClaim,
-        state: Option<&str>,
+    pub async fn unprepare(
+        self: &Arc<Self>,
+        turn: Turn,
+        ledger: Arc<dyn ClaimStore>,
+        claim: Arc<BoundClaim>,
+        state: Option<String>,
     ) -> Result<(), GuestError> {
-        self.call("unprepare", env, Access::Change, |guest, store| {
-            guest.call_unprepare(store, &self.context, &arguments::claim(claim), state)
+        let this = self.clone();
+        turn.run(move |turn| {
+            this.call(
+                turn,
+                "unprepare",
+                ledger,
+                Access::Change,
+                |guest, store, context| {
+                    guest.call_unprepare(
+                        store,
+                        context,
+                        &arguments::claim(&claim),
+                        state.as_deref(),
+                    )
+                },
+            )
         })
+        .await
     }
 
-    /// The real path behind a node path that the guest wants watched, if it may see it.
-    /// The path may not exist yet.
-    pub fn watch_path(&self, node_path: &str) -> Option<PathBuf> {
-        let deadline = Instant::now() + self.compiled.runtime.limits.call_time;
-        self.files(deadline, None).real_path(node_path).ok()
+    /// Resolves node paths that the guest wants watched, and hands the real ones to `watch`, which
+    /// may block on them too. A path need not exist yet. One that the guest may not see is left out.
+    pub async fn watch_paths<T: Send + 'static>(
+        self: &Arc<Self>,
+        turn: Turn,
+        node_paths: Vec<String>,
+        watch: impl FnOnce(Vec<PathBuf>) -> T + Send + 'static,
+    ) -> Result<T, GuestError> {
+        let this = self.clone();
+        turn.run(move |turn| {
+            let files = this.files(turn, None);
+            Ok(watch(
+                node_paths
+                    .iter()
+                    .filter_map(|path| files.real_path(path).ok())
+                    .collect(),
+            ))
+        })
+        .await
     }
 
-    fn files(&self, deadline: Instant, changes: Option<Arc<dyn ClaimStore>>) -> Files {
-        let Compiled { root, runtime, .. } = &self.compiled;
+    fn files(&self, turn: &Turn, changes: Option<Arc<dyn ClaimStore>>) -> Files {
+        let root = self.compiled.root.clone();
         Files::new(
-            root.clone(),
+            root,
             self.rules.clone(),
-            deadline,
-            runtime.limits.answer_size,
+            turn.clock.clone(),
+            turn.limits().answer_size,
             changes,
         )
     }
 
     fn call<T>(
         &self,
+        turn: &Turn,
         name: &str,
-        env: CallEnv,
+        ledger: Arc<dyn ClaimStore>,
         access: Access,
-        export: impl FnOnce(&Guest, &mut Store<State>) -> wasmtime::Result<Result<T, types::Error>>,
+        export: impl FnOnce(
+            &Guest,
+            &mut Store<State>,
+            &wit::Context,
+        ) -> wasmtime::Result<Result<T, types::Error>>,
     ) -> Result<T, GuestError> {
-        let runtime = &self.compiled.runtime;
-        let budget = Budget::for_call(&runtime.limits, env.deadline);
         let changes = access == Access::Change;
-        let mut store = instance::store(runtime, self.name.clone());
+        let mut store = instance::store(
+            turn,
+            self.context.driver_name.as_str().into(),
+            turn.memory.clone(),
+        );
         let state = store.data_mut();
-        state.files = Some(self.files(budget.deadline, changes.then(|| env.store.clone())));
+        state.files = Some(self.files(turn, changes.then(|| ledger.clone())));
         state.ledger = Some(Ledger {
-            store: env.store,
-            may_save: changes && self.api == Api::Dra,
+            store: ledger,
+            may_save: changes && self.context.api == Api::Dra,
         });
-        let answer = instance::run(runtime, &mut store, name, budget, |store| {
-            let instance = self.pre.instantiate(&mut *store)?;
-            let answer = export(instance.wasdra_guest_devices(), store)?;
-            // Past the deadline its sleeps were cut short and its files refused.
-            budget.check()?;
-            Ok(answer)
-        })?;
+        let answer = instance::run(
+            turn,
+            &mut store,
+            name,
+            Budget::for_call(turn.limits()),
+            |store| {
+                let instance = self.pre.instantiate(&mut *store)?;
+                let answer = export(
+                    instance.wasdra_guest_devices(),
+                    store,
+                    &arguments::context(&self.context),
+                )?;
+                // Past the deadline its sleeps were cut short and its files refused.
+                if turn.clock.is_up() {
+                    return Err(Trap::Interrupt.into());
+                }
+                Ok(answer)
+            },
+        )?;
         Ok(answer?)
     }
 }

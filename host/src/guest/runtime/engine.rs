@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use wasmtime::{Config, Engine};
 
+use super::memory::MemoryPool;
 use crate::model::Limits;
 
 /// How often a running guest compares the time with its deadline.
@@ -45,6 +46,7 @@ pub fn engine() -> Result<Engine> {
 pub struct Runtime {
     pub engine: Engine,
     pub limits: Limits,
+    pub memory: Arc<MemoryPool>,
     // Declared before `ticker`, so that the thread finds it gone when it is woken to end.
     calls: Arc<AtomicUsize>,
     ticker: Ticker,
@@ -76,6 +78,7 @@ impl Runtime {
         Ok(Self {
             engine,
             limits,
+            memory: MemoryPool::new(limits.total_memory),
             calls,
             ticker: Ticker(ticker.thread().clone()),
         })

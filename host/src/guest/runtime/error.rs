@@ -16,6 +16,8 @@ pub struct GuestError {
     pub field: Option<String>,
     /// Whether the guest crashed or broke a limit, and so gave no answer.
     pub trapped: bool,
+    /// Whether the guest is blocked in the kernel, where its last operation may yet take effect.
+    pub still_running: bool,
 }
 
 impl GuestError {
@@ -27,6 +29,7 @@ impl GuestError {
             retry: false,
             field: None,
             trapped: false,
+            still_running: false,
         }
     }
 
@@ -34,6 +37,13 @@ impl GuestError {
         Self {
             trapped: true,
             ..Self::new(message)
+        }
+    }
+
+    pub(in crate::guest) fn blocked() -> Self {
+        Self {
+            still_running: true,
+            ..Self::trap("the guest overran its time limit, blocked in a file operation".into())
         }
     }
 

@@ -1,13 +1,16 @@
 //! One instance of a guest: what it can reach, and the limits that it runs under.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use super::GuestError;
+use super::clock::CallClock;
 use super::compiler::brief;
-use super::engine::{MAX_STACK_BYTES, Runtime};
+use super::engine::MAX_STACK_BYTES;
+use super::memory::Lease;
+use super::runner::Turn;
 use crate::guest::capabilities::files::Files;
 use crate::guest::capabilities::imports::{GuestLog, Ledger, Wasi};
 use crate::model::Limits;
@@ -17,7 +20,7 @@ const MAX_TABLE_ELEMENTS: usize = 200_000;
 
 /// What a guest's imports work on.
 pub struct State {
-    pub deadline: Instant,
+    pub clock: Arc<CallClock>,
     pub log: GuestLog,
     /// Absent in `describe` and in a policy.
     pub files: Option<Files>,
@@ -29,85 +32,53 @@ pub struct State {
     limiter: Limiter,
 }
 
-/// The time that one call has.
+/// The time that one call has, and the flag that sets it.
 #[derive(Clone, Copy)]
-pub struct Budget {
-    pub deadline: Instant,
-    time: Duration,
-    /// The flag that set the deadline, unless the caller's own came sooner.
-    flag: Option<&'static str>,
-}
+pub struct Budget(Duration, &'static str);
 
 impl Budget {
-    pub fn for_call(limits: &Limits, callers: Option<Instant>) -> Self {
-        let own = Self::of(limits.call_time, "--max-call-time");
-        match callers {
-            Some(deadline) if deadline < own.deadline => Self {
-                deadline,
-                flag: None,
-                ..own
-            },
-            _ => own,
-        }
+    pub fn for_call(limits: &Limits) -> Self {
+        Self(limits.call_time, "--max-call-time")
     }
 
     pub fn for_decision(limits: &Limits) -> Self {
-        Self::of(limits.policy_time, "--max-policy-time")
-    }
-
-    fn of(time: Duration, flag: &'static str) -> Self {
-        Self {
-            deadline: Instant::now() + time,
-            time,
-            flag: Some(flag),
-        }
-    }
-
-    /// Ends the call if its time is up.
-    pub fn check(&self) -> wasmtime::Result<()> {
-        if Instant::now() >= self.deadline {
-            return Err(Trap::Interrupt.into());
-        }
-        Ok(())
+        Self(limits.policy_time, "--max-policy-time")
     }
 
     fn overrun(&self) -> String {
-        match self.flag {
-            Some(flag) => {
-                format!(
-                    "it ran past the time limit of {} ({flag})",
-                    humantime::format_duration(self.time)
-                )
-            }
-            None => "it ran past the caller's deadline".into(),
-        }
+        let time = humantime::format_duration(self.0);
+        format!("it ran past the time limit of {time} ({})", self.1)
     }
 }
 
-/// Makes the store for one instance. `name` marks the guest's log lines and metrics.
-pub fn store(runtime: &Runtime, name: Arc<str>) -> Store<State> {
+/// Makes the store for one instance, which grows within `memory`. `name` marks the guest's log
+/// lines and metrics.
+pub fn store(turn: &Turn, name: Arc<str>, memory: Arc<Lease>) -> Store<State> {
     let state = State {
-        deadline: Instant::now(),
+        clock: turn.clock.clone(),
         log: GuestLog::new(name.clone()),
         files: None,
         ledger: None,
         wasi: None,
         name,
         limiter: Limiter {
-            max_memory: runtime.limits.memory,
+            lease: memory,
+            clock: turn.clock.clone(),
+            max_memory: turn.limits().memory,
             memory: 0,
             table_elements: 0,
         },
     };
-    let mut store = Store::new(&runtime.engine, state);
+    let mut store = Store::new(&turn.runtime().engine, state);
     store.limiter(|state| &mut state.limiter);
     // Counted as a value is lifted, so a huge answer is never copied.
-    store.set_hostcall_fuel(runtime.limits.answer_size);
+    store.set_hostcall_fuel(turn.limits().answer_size);
     store.epoch_deadline_callback(|store| {
-        Ok(if Instant::now() < store.data().deadline {
-            UpdateDeadline::Continue(1)
-        } else {
-            UpdateDeadline::Interrupt
+        let clock = &store.data().clock;
+        clock.excuse_wait_for_cpu();
+        Ok(match clock.is_up() {
+            true => UpdateDeadline::Interrupt,
+            false => UpdateDeadline::Continue(1),
         })
     });
     store
@@ -115,20 +86,24 @@ pub fn store(runtime: &Runtime, name: Arc<str>) -> Store<State> {
 
 /// Runs one call within its budget, and turns a trap into a message that names its cause.
 pub fn run<T>(
-    runtime: &Runtime,
+    turn: &Turn,
     store: &mut Store<State>,
     call: &str,
     budget: Budget,
     work: impl FnOnce(&mut Store<State>) -> wasmtime::Result<T>,
 ) -> Result<T, GuestError> {
-    let _running = runtime.running();
-    store.data_mut().deadline = budget.deadline;
+    let _running = turn.runtime().running();
+    turn.clock.start(budget.0);
+    store.data_mut().clock = turn.clock.clone();
+    store.data_mut().limiter.clock = turn.clock.clone();
     store.set_epoch_deadline(1);
     let result = work(store);
+    // The host's own work on the answer is not the guest's time.
+    turn.clock.start(turn.limits().call_time);
     let last_words = store.data().log.end_call();
     result.map_err(|error| {
         crate::observe::metrics::guest_trap(&store.data().name);
-        GuestError::trap(match broken_limit(&error, &budget, &runtime.limits) {
+        GuestError::trap(match broken_limit(&error, &budget, turn.limits()) {
             Some(limit) => format!("the guest was stopped in {call}: {limit}"),
             None => {
                 let cause = last_words.unwrap_or_else(|| brief(&error));
@@ -168,6 +143,8 @@ struct TooBig(String);
 
 /// Bounds the sum of an instance's memories and tables, since a component may have several.
 struct Limiter {
+    lease: Arc<Lease>,
+    clock: Arc<CallClock>,
     max_memory: usize,
     memory: usize,
     table_elements: usize,
@@ -191,6 +168,11 @@ impl ResourceLimiter for Limiter {
         }
         if own_max.is_some_and(|max| desired > max) {
             return Ok(false);
+        }
+        if !self.lease.grow(total, &self.clock) {
+            let message =
+                "other calls held the memory that it needs for too long (--max-total-memory)";
+            return Err(TooBig(message.into()).into());
         }
         self.memory = total;
         Ok(true)

@@ -1,12 +1,20 @@
 //! Calls into a fault policy. The fields are explained in `wit/policy.wit`.
 
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
 use wasmtime::Store;
 
+use super::GuestError;
 use super::bindings::faults as wit;
 use super::bindings::policy::{Policy, PolicyPre};
 use super::instance::{self, Budget, State};
-use super::{Compiled, GuestError};
+use super::runner::{Runner, Turn};
 use crate::model::{DeviceId, Limits};
+use crate::os::sync::lock;
+
+/// Every driver's calls pass the one policy, so they must not queue long behind one that overruns.
+const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(5);
 
 /// A claim named in a call.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -46,7 +54,7 @@ pub struct Decision {
     pub ask_again_ms: Option<u64>,
 }
 
-struct Live {
+struct Instance {
     store: Store<State>,
     policy: Policy,
 }
@@ -54,93 +62,123 @@ struct Live {
 /// A policy, which keeps its instance between calls.
 /// After a trap the next call gets a new one, with the last settings that were accepted.
 pub struct PolicyGuest {
-    compiled: Compiled,
+    origin: Arc<str>,
     pre: PolicyPre<State>,
-    settings: Option<String>,
-    live: Option<Live>,
+    runner: Runner,
+    settings: Mutex<Option<String>>,
+    instance: Mutex<Option<Instance>>,
 }
 
 impl PolicyGuest {
-    pub(in crate::guest) fn new(compiled: Compiled, pre: PolicyPre<State>) -> Self {
-        Self {
-            compiled,
+    pub(in crate::guest) fn new(
+        origin: Arc<str>,
+        pre: PolicyPre<State>,
+        runner: Runner,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            origin,
             pre,
-            settings: None,
-            live: None,
-        }
+            runner,
+            settings: Mutex::default(),
+            instance: Mutex::default(),
+        })
     }
 
     /// Gives the policy new settings. It has the time of a driver's call for them.
-    pub fn configure(&mut self, settings: &str, now_ms: u64) -> Result<(), GuestError> {
-        let settings = settings.to_owned();
-        let budget = |limits: &_| Budget::for_call(limits, None);
-        self.call("configure", now_ms, budget, |guest, store| {
-            guest.call_configure(store, &settings, now_ms)
-        })??;
-        self.settings = Some(settings);
-        Ok(())
+    pub async fn configure(
+        self: &Arc<Self>,
+        settings: &str,
+        now_ms: u64,
+    ) -> Result<(), GuestError> {
+        let (this, settings) = (self.clone(), settings.to_owned());
+        self.call(
+            "configure",
+            now_ms,
+            Budget::for_call,
+            move |guest, store| {
+                let accepted = guest.call_configure(store, &settings, now_ms)?;
+                Ok(accepted.map(|()| *lock(&this.settings) = Some(settings)))
+            },
+        )
+        .await?
+        .map_err(Into::into)
     }
 
     /// Asks what to do about one event.
-    pub fn decide(&mut self, event: &PolicyEvent) -> Result<Decision, GuestError> {
-        let decision = self.call(
+    pub async fn decide(self: &Arc<Self>, event: PolicyEvent) -> Result<Decision, GuestError> {
+        self.call(
             "decide",
             event.now_ms,
             Budget::for_decision,
-            |guest, store| guest.call_decide(store, &event.into()),
-        )?;
-        Ok(Decision {
-            actions: decision.actions.into_iter().map(Action::from).collect(),
-            ask_again_ms: decision.ask_again_ms,
-        })
+            move |guest, store| {
+                let decision = guest.call_decide(store, &(&event).into())?;
+                Ok(Decision {
+                    actions: decision.actions.into_iter().map(Action::from).collect(),
+                    ask_again_ms: decision.ask_again_ms,
+                })
+            },
+        )
+        .await
     }
 
     /// The policy's own account of its faults, as text that should be JSON.
-    pub fn report(&mut self, now_ms: u64) -> Result<String, GuestError> {
-        self.call("report", now_ms, Budget::for_decision, |guest, store| {
-            guest.call_report(store, now_ms)
-        })
+    pub async fn report(self: &Arc<Self>, now_ms: u64) -> Result<String, GuestError> {
+        self.call(
+            "report",
+            now_ms,
+            Budget::for_decision,
+            move |guest, store| guest.call_report(store, now_ms),
+        )
+        .await
     }
 
-    fn call<T>(
-        &mut self,
-        name: &str,
+    async fn call<T: Send + 'static>(
+        self: &Arc<Self>,
+        name: &'static str,
         now_ms: u64,
-        budget: impl FnOnce(&Limits) -> Budget,
-        export: impl FnOnce(&wit::Guest, &mut Store<State>) -> wasmtime::Result<T>,
+        budget: fn(&Limits) -> Budget,
+        export: impl FnOnce(&wit::Guest, &mut Store<State>) -> wasmtime::Result<T> + Send + 'static,
     ) -> Result<T, GuestError> {
-        // Put back only after a clean return: an instance that trapped cannot be entered again.
-        let mut live = match self.live.take() {
-            Some(live) => live,
-            None => self.start(now_ms)?,
-        };
-        let runtime = &self.compiled.runtime;
-        let answer = instance::run(
-            runtime,
-            &mut live.store,
-            name,
-            budget(&runtime.limits),
-            |store| export(live.policy.wasdra_guest_faults(), store),
-        )?;
-        self.live = Some(live);
-        Ok(answer)
+        let turn = tokio::time::timeout(MAX_WAIT_FOR_TURN, self.runner.turn()).await;
+        let turn = turn.map_err(|_| {
+            GuestError::new(format!("the policy was busy for {MAX_WAIT_FOR_TURN:?}"))
+        })??;
+        let this = self.clone();
+        turn.run(move |turn| {
+            // It is put back only after a clean return: an instance that trapped cannot be entered again.
+            let kept = lock(&this.instance).take();
+            let Instance { mut store, policy } =
+                kept.map_or_else(|| this.start(turn, now_ms), Ok)?;
+            let answer = instance::run(turn, &mut store, name, budget(turn.limits()), |store| {
+                export(policy.wasdra_guest_faults(), store)
+            })?;
+            *lock(&this.instance) = Some(Instance { store, policy });
+            Ok(answer)
+        })
+        .await
     }
 
-    fn start(&self, now_ms: u64) -> Result<Live, GuestError> {
-        let runtime = &self.compiled.runtime;
-        let mut store = instance::store(runtime, self.compiled.origin.clone());
-        let budget = Budget::for_call(&runtime.limits, None);
-        let policy = instance::run(runtime, &mut store, "configure", budget, |store| {
-            let policy = self.pre.instantiate(&mut *store)?;
-            let configured = match &self.settings {
-                Some(settings) => policy
-                    .wasdra_guest_faults()
-                    .call_configure(store, settings, now_ms)?,
-                None => Ok(()),
-            };
-            Ok(configured.map(|()| policy))
-        })??;
-        Ok(Live { store, policy })
+    fn start(&self, turn: &Turn, now_ms: u64) -> Result<Instance, GuestError> {
+        let memory = turn.runtime().memory.lease(self.origin.clone(), None);
+        let mut store = instance::store(turn, self.origin.clone(), Arc::new(memory));
+        let settings = lock(&self.settings).clone();
+        let policy = instance::run(
+            turn,
+            &mut store,
+            "configure",
+            Budget::for_call(turn.limits()),
+            |store| {
+                let policy = self.pre.instantiate(&mut *store)?;
+                let configured = match &settings {
+                    Some(settings) => policy
+                        .wasdra_guest_faults()
+                        .call_configure(store, settings, now_ms)?,
+                    None => Ok(()),
+                };
+                Ok(configured.map(|()| policy))
+            },
+        )??;
+        Ok(Instance { store, policy })
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
 use super::{Subject, direct};
-use crate::guest::{CallEnv, Sandbox, SandboxOptions};
-use crate::os::sync::blocking;
+use crate::guest::{NoLedger, Sandbox, SandboxOptions};
 use crate::tools::rehearsal::NODE_NAME;
 
 const BOOT_ID: &str = "capture";
@@ -33,21 +33,18 @@ pub async fn capture(subject: &Subject, folder: &Path) -> Result<Captured> {
     );
     subject.sandbox.work_on_copy(folder)?;
     let devices = direct::offered(&direct::discover(&version).await?);
-    blocking(move || {
-        for device in devices.chunks(1) {
-            // Its changes are refused, so it may well fail.
-            version
-                .guest()
-                .prepare(
-                    CallEnv::read_only(),
-                    &direct::claim("capture", device, None),
-                    None,
-                )
-                .ok();
-        }
-        Ok(())
-    })
-    .await?;
+    for device in devices.chunks(1) {
+        let (turn, claim) = (
+            version.runner.turn().await?,
+            direct::claim("capture", device, None),
+        );
+        // Its changes are refused, so it may well fail.
+        version
+            .guest()
+            .prepare(turn, Arc::new(NoLedger), Arc::new(claim), None)
+            .await
+            .ok();
+    }
     subject
         .sandbox
         .seal_copy()

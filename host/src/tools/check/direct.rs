@@ -7,19 +7,21 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::driver::Version;
-use crate::guest::{CallEnv, ClaimStore, GuestError};
+use crate::guest::{ClaimStore, GuestError, NoLedger};
 use crate::model::{
     BoundClaim, ClaimConfig, ConfigSource, Device, DeviceId, Health, Inventory, RepeatReason,
 };
-use crate::os::sync::{blocking, lock};
+use crate::os::sync::lock;
 use crate::tools::rehearsal;
 
 /// A device that a scheduler could allocate.
 pub type Offered = (DeviceId, Arc<Device>);
 
 pub async fn discover(version: &Arc<Version>) -> Result<Inventory> {
-    let version = version.clone();
-    blocking(move || Ok(version.guest().discover(CallEnv::read_only())?)).await
+    Ok(version
+        .guest()
+        .discover(version.runner.turn().await?, Arc::new(NoLedger))
+        .await?)
 }
 
 /// The devices that are not unhealthy.
@@ -51,7 +53,7 @@ pub fn claim(name: &str, devices: &[Offered], parameters: Option<&Value>) -> Bou
 /// One claim, with its state kept in memory.
 pub struct Trial {
     version: Arc<Version>,
-    claim: BoundClaim,
+    claim: Arc<BoundClaim>,
     state: Mutex<Option<String>>,
 }
 
@@ -59,44 +61,31 @@ impl Trial {
     pub fn new(version: &Arc<Version>, claim: BoundClaim) -> Arc<Self> {
         Arc::new(Self {
             version: version.clone(),
-            claim,
+            claim: Arc::new(claim),
             state: Mutex::default(),
         })
     }
 
     pub async fn prepare(self: &Arc<Self>, again: Option<RepeatReason>) -> Result<()> {
-        self.call(move |trial, env, state| {
-            let repeat = again.map(|reason| (reason, state));
-            if let (_, Some(state)) = trial.version.guest().prepare(env, &trial.claim, repeat)? {
-                *lock(&trial.state) = Some(state);
-            }
-            Ok(())
-        })
-        .await
+        let (turn, state) = (self.version.runner.turn().await?, lock(&self.state).clone());
+        let repeat = again.map(|reason| (reason, state.as_deref()));
+        let prepare = self
+            .version
+            .guest()
+            .prepare(turn, self.clone(), self.claim.clone(), repeat);
+        if let (_, Some(state)) = prepare.await? {
+            *lock(&self.state) = Some(state);
+        }
+        Ok(())
     }
 
     pub async fn unprepare(self: &Arc<Self>) -> Result<()> {
-        self.call(|trial, env, state| trial.version.guest().unprepare(env, &trial.claim, state))
-            .await
-    }
-
-    async fn call(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Self, CallEnv, Option<&str>) -> Result<(), GuestError> + Send + 'static,
-    ) -> Result<()> {
-        let trial = self.clone();
-        let state = lock(&self.state).clone();
-        blocking(move || {
-            Ok(work(
-                &trial,
-                CallEnv {
-                    deadline: None,
-                    store: trial.clone(),
-                },
-                state.as_deref(),
-            )?)
-        })
-        .await
+        let (turn, state) = (self.version.runner.turn().await?, lock(&self.state).clone());
+        Ok(self
+            .version
+            .guest()
+            .unprepare(turn, self.clone(), self.claim.clone(), state)
+            .await?)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The checks of a fault policy.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -10,10 +10,9 @@ use super::direct::no_trap;
 use super::report::{Check, Report};
 use super::{Loaded, Subject, counted};
 use crate::calls::Point;
-use crate::guest::{Action, GuestError, PolicyClaim, PolicyEvent, PolicyGuest};
+use crate::guest::{Action, PolicyClaim, PolicyEvent, PolicyGuest};
 use crate::model::DeviceId;
 use crate::model::text::{clipped, quoted};
-use crate::os::sync::{blocking, lock};
 
 const CONFIGURE: Check = Check {
     name: "configure",
@@ -47,35 +46,23 @@ const CALL_EFFECTS: [&str; 6] = ["error", "rpc-error", "delay", "hold", "lose-re
 const CLAIM_EFFECTS: [&str; 3] = ["omit-claim", "extra-claim", "bad-cdi-id"];
 const DEVICE_EFFECTS: [&str; 3] = ["unhealthy", "vanish", "taint"];
 
-struct Policy(Arc<Mutex<PolicyGuest>>);
+struct Policy(Arc<PolicyGuest>);
 
 impl Policy {
-    async fn call<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut PolicyGuest) -> Result<T, GuestError> + Send + 'static,
-    ) -> Result<T> {
-        let guest = self.0.clone();
-        blocking(move || Ok(work(&mut lock(&guest))?)).await
-    }
-
     async fn configure(&self, settings: &Value) -> Result<()> {
-        let settings = settings.to_string();
-        self.call(move |guest| guest.configure(&settings, START_MS))
-            .await
+        Ok(self.0.configure(&settings.to_string(), START_MS).await?)
     }
 
     async fn decide(&self, event: PolicyEvent) -> Result<Vec<Action>> {
         let about = format!("at {}", event.point);
-        Ok(self
-            .call(move |guest| guest.decide(&event))
-            .await
-            .context(about)?
-            .actions)
+        Ok(self.0.decide(event).await.context(about)?.actions)
     }
 }
 
 pub async fn check(subject: &Subject, loaded: &Loaded, report: &mut Report) -> Result<()> {
-    let policy = Policy(Arc::new(Mutex::new(loaded.compiled.policy()?)));
+    let sandbox = &subject.sandbox;
+    let runner = sandbox.serial_runner(&subject.module.origin, "policy", *sandbox.limits());
+    let policy = Policy(loaded.compiled.policy(runner)?);
     let settings = serde_json::from_str(&subject.entry.settings.json())?;
     if run(&policy, &settings, report).await.is_none() {
         report.skip_after_failure(&[&DECIDE, &ACTIONS, &UNKNOWN_POINT, &REPORT, &BAD_SETTINGS]);
@@ -112,9 +99,7 @@ async fn run(policy: &Policy, settings: &Value, report: &mut Report) -> Option<(
     report.run(&UNKNOWN_POINT, unknown_point).await;
 
     let valid_report = async {
-        let text = policy
-            .call(|guest| guest.report(START_MS + 2 * ROUNDS * 1000))
-            .await?;
+        let text = policy.0.report(START_MS + 2 * ROUNDS * 1000).await?;
         serde_json::from_str::<Value>(&text)
             .with_context(|| format!("{} is not JSON", quoted(&text)))?;
         Ok("valid JSON".into())

@@ -9,7 +9,6 @@ use crate::driver::{NodeIdentity, Version};
 use crate::guest::source::Module;
 use crate::guest::{Compiled, Sandbox, SandboxOptions, World};
 use crate::model::{Api, Description, NodeName};
-use crate::os::sync::blocking;
 
 const FALLBACK_NAME: &str = "guest.example.com";
 
@@ -35,10 +34,16 @@ impl Subject {
     /// Compiles the module and has it describe itself.
     pub async fn load(&self) -> Result<Loaded> {
         let compiled = self.sandbox.load(&self.module).await?;
-        let (guest, settings) = (compiled.clone(), self.entry.settings.json());
+
         let origin = &self.module.origin;
-        let description = blocking(move || Ok(guest.describe(&settings)))
-            .await?
+        let turn = self
+            .sandbox
+            .runner(origin, *self.sandbox.limits())
+            .turn()
+            .await?;
+        let description = compiled
+            .describe(turn, &self.entry.settings.json())
+            .await
             .map_err(|error| {
                 if error.trapped {
                     return anyhow!("{origin} failed to describe itself: {error}");

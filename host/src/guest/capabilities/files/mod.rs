@@ -12,7 +12,6 @@ use std::cell::OnceCell;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 
 use cap_std::fs::{FileTypeExt, MetadataExt};
 use rustix::fs::OFlags;
@@ -24,6 +23,7 @@ pub use trace::Trace;
 use super::grants::{CompiledGrants, PathGrant, components, joined};
 use crate::guest::ClaimStore;
 use crate::guest::runtime::bindings::node::{Entry, FileKind, Metadata};
+use crate::guest::runtime::clock::CallClock;
 use crate::model::format_size;
 use crate::model::text::quoted;
 use protected::Protected;
@@ -74,7 +74,7 @@ impl From<io::Error> for Refusal {
 pub struct Files {
     root: Arc<NodeRoot>,
     rules: Arc<CompiledGrants>,
-    deadline: Instant,
+    clock: Arc<CallClock>,
     max_bytes: usize,
     /// Present where the call may change the node.
     changes: Option<Arc<dyn ClaimStore>>,
@@ -86,14 +86,14 @@ impl Files {
     pub fn new(
         root: Arc<NodeRoot>,
         rules: Arc<CompiledGrants>,
-        deadline: Instant,
+        clock: Arc<CallClock>,
         max_bytes: usize,
         changes: Option<Arc<dyn ClaimStore>>,
     ) -> Self {
         Self {
             root,
             rules,
-            deadline,
+            clock,
             max_bytes,
             changes,
             protected: OnceCell::new(),
@@ -291,9 +291,9 @@ impl Files {
     }
 
     fn check_time(&self) -> Result<(), Refusal> {
-        match Instant::now() < self.deadline {
-            true => Ok(()),
-            false => Err(Refusal::other("the call's time is up")),
+        match self.clock.is_up() {
+            false => Ok(()),
+            true => Err(Refusal::other("the call's time is up")),
         }
     }
 

@@ -1,7 +1,6 @@
 //! The `ledger` import.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
@@ -35,7 +34,7 @@ impl State {
         let ledger = (self.ledger.as_ref().filter(|ledger| ledger.may_save))
             .context("state can be saved only in prepare and unprepare, and only under DRA")?;
         check_state(state)?;
-        ensure!(Instant::now() < self.deadline, "the call's time is up");
+        ensure!(!self.clock.is_up(), "the call's time is up");
         ledger.store.save(state)
     }
 }

@@ -1,7 +1,5 @@
 //! WASI 0.2 with nothing in it: clocks, random numbers, and output that goes to the log.
 
-use std::time::Instant;
-
 use bytes::Bytes;
 use tokio::io::AsyncWrite;
 use wasmtime::component::{HasSelf, Linker, Resource, ResourceTable};
@@ -75,7 +73,7 @@ impl monotonic_clock::Host for State {
     }
 
     fn subscribe_duration(&mut self, nanos: u64) -> wasmtime::Result<Resource<DynPollable>> {
-        let left = self.deadline.saturating_duration_since(Instant::now());
+        let left = self.clock.left();
         self.clocks()
             .subscribe_duration(nanos.min(left.as_nanos().try_into()?))
     }
