@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::process::Command;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -36,7 +35,7 @@ fn nothing_is_lost_leaked_or_booked_twice() {
     let mut callers: Vec<_> = (0..6).map(caller).collect();
     let mut phases_hit = BTreeMap::new();
     let rounds = knob("WASDRA_KILL_ROUNDS", 200);
-    let mut host = shop.node.spawn_command(command(&shop));
+    let mut host = shop.node.spawn(&shop.args(&["--log-level", "error"]));
     for _ in 0..rounds {
         let client = shop.client();
         let lifetime = Duration::from_micros(rng.u64(..25_000));
@@ -83,24 +82,6 @@ fn nothing_is_lost_leaked_or_booked_twice() {
         phases_hit.contains_key("preparing"),
         "no kill fell inside a prepare"
     );
-}
-
-/// `WASDRA_KILL_BINARY` names a faster build, for a long run.
-fn command(shop: &Workshop) -> Command {
-    let usual = shop.node.command(&shop.args(&["--log-level", "error"]));
-    let Some(binary) = std::env::var_os("WASDRA_KILL_BINARY") else {
-        return usual;
-    };
-    let mut command = Command::new(binary);
-    command
-        .args(usual.get_args())
-        .current_dir(usual.get_current_dir().unwrap());
-    command.envs(
-        usual
-            .get_envs()
-            .filter_map(|(name, value)| Some((name, value?))),
-    );
-    command
 }
 
 /// Gives the phase of each record.

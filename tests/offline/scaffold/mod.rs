@@ -18,7 +18,7 @@ const BINARY: &str = env!("CARGO_BIN_EXE_wasdra");
 ///
 /// After each step, the folder that it ended in gets the repository's lock file, so that no new
 /// release of a dependency can fail the test.
-fn shell(folder: &Path, steps: &[String]) -> String {
+pub fn shell(folder: &Path, steps: &[String]) -> String {
     let pin = "\n[ -f Cargo.lock ] || cp \"$PINNED_LOCK\" Cargo.lock\n";
     let cargo = cargo();
     let programs = [Path::new(BINARY), Path::new(cargo.get_program())];

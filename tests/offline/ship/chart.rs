@@ -9,7 +9,7 @@ use wasdra_harness::packages::{conda, on_path};
 
 use crate::support::host::{fail, succeed};
 
-fn helm_template(kubernetes: &str, values: Value) -> Command {
+pub fn helm_template(kubernetes: &str, values: Value) -> Command {
     let install = || {
         conda("helm", &["kubernetes-helm"])
             .unwrap()

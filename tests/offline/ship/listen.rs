@@ -1,49 +1,9 @@
 //! The port of `--listen`.
 
-use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::host::{Host, Node, SIM, wait_for, wait_until};
-
-struct Port(String);
-
-impl Port {
-    fn of(host: &Host) -> Self {
-        wait_for("the port in the log", || {
-            let log = host.log();
-            let (_, rest) = log.split_once("probes and metrics are at http://")?;
-            Some(Self(rest.split_once('/')?.0.to_owned()))
-        })
-    }
-
-    /// The status code and the body.
-    fn ask(&self, method: &str, path: &str) -> (u16, String) {
-        let mut stream = TcpStream::connect(&self.0).unwrap();
-        let request = format!("{method} {path} HTTP/1.1\r\nHost: test\r\n\r\n");
-        stream.write_all(request.as_bytes()).unwrap();
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).unwrap();
-        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-        (
-            head.split(' ').nth(1).unwrap().parse().unwrap(),
-            body.to_owned(),
-        )
-    }
-
-    fn wait_ready(&self) {
-        wait_until("/readyz passes", || self.ask("GET", "/readyz").0 == 200);
-    }
-
-    /// The sum of a metric's samples that have all of `labels`.
-    fn sum(&self, name: &str, labels: &[&str]) -> f64 {
-        let (_, text) = self.ask("GET", "/metrics");
-        (text.lines())
-            .filter(|line| line.split(['{', ' ']).next() == Some(name))
-            .filter(|line| labels.iter().all(|label| line.contains(label)))
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
-            .sum()
-    }
-}
+use crate::support::host::{Host, Node, SIM, wait_until};
+use crate::support::port::Port;
 
 fn listening(node: &Node) -> Host {
     node.run(&[

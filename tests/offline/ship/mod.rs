@@ -1,6 +1,6 @@
 //! Registries, the `--listen` port and what the chart renders.
 
-mod chart;
+pub mod chart;
 mod listen;
 mod registries;
-mod registry;
+pub mod registry;

@@ -56,8 +56,10 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// The binary, with none of the caller's settings, and a cache so that each guest compiles once.
+/// `WASDRA_TEST_BINARY` names another build to test, such as a faster or an earlier one.
 pub fn wasdra() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_wasdra"));
+    let other = std::env::var_os("WASDRA_TEST_BINARY");
+    let mut command = Command::new(other.unwrap_or(env!("CARGO_BIN_EXE_wasdra").into()));
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         if ["WASDRA_", "KUBE", "NODE_NAME"]

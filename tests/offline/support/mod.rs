@@ -2,3 +2,4 @@
 
 pub mod fake_api;
 pub mod host;
+pub mod port;
