@@ -2,6 +2,7 @@
 
 mod author;
 mod cluster;
+mod compat;
 mod config;
 mod device_plugin;
 mod faults;

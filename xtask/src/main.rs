@@ -1,6 +1,7 @@
 //! Builds and tests the project.
 
 mod guests;
+mod pin;
 mod ship;
 mod test;
 
@@ -29,6 +30,8 @@ enum Task {
         /// A folder of tests/guests/ or examples/ [default: all]
         name: Option<String>,
     },
+    /// Record what a release offers into tests/released, for later ones to keep
+    Pin(pin::Options),
     /// Measure the release binary on a real node
     #[command(disable_help_flag = true)]
     Bench {
@@ -51,6 +54,7 @@ fn run(task: Task) -> Result<()> {
             }
         }
         Task::TestGuests { name } => guests::build(&guests::choose(for_tests()?, name.as_deref())?),
+        Task::Pin(options) => pin::run(&options),
         Task::Bench { arguments } => cargo()
             .args(["bench", "--bench", "costs", "--"])
             .args(arguments)

@@ -1,0 +1,95 @@
+# docs/deploying.md explains what each value mounts and permits.
+
+image:
+  repository: localhost/wasdra
+  # Default: the chart's appVersion.
+  tag: ""
+  # sha256:..., in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The `drivers` of wasdra's config file: module, name, api, sha256, settings, grants.
+# An entry may also have these keys, which only the chart reads:
+#   deviceClass   false for none, or more fields for the DeviceClass's spec
+#   deviceStatus  true if the guest reports device status, which the host writes to claims
+drivers:
+  - module: builtin:sim
+
+# Names of removed DRA drivers whose claims are still prepared somewhere.
+retiredDrivers: []
+
+# The `policy` of wasdra's config file: module, sha256, settings.
+policy: {}
+# Lets whoever can `kubectl exec` into the pods inject faults.
+allowFaults: false
+
+kubeletDir: /var/lib/kubelet
+cdiDir: /var/run/cdi
+
+labels:
+  # Where guests' labels go: nfd (a Node Feature Discovery file) or node (the Node object).
+  target: nfd
+  nfdDir: /etc/kubernetes/node-feature-discovery/features.d
+
+# Publishes a NodeResourceTopology for each node. Its CRD must be installed.
+topology: false
+# With topology: the kubelet's config file on the node, such as /var/lib/kubelet/config.yaml.
+kubeletConfig: ""
+# Reports problems as Kubernetes Events.
+events: true
+
+# For oci:// modules.
+registry:
+  # A Secret of type kubernetes.io/dockerconfigjson.
+  credentialsSecret: ""
+  # A ConfigMap with PEM certificates under the key ca.crt.
+  caConfigMap: ""
+  # HOST:PORT of each registry without TLS.
+  plainHttp: []
+
+# Publishes the pools that several nodes share.
+publisher:
+  enabled: false
+  # Names from `drivers`. Default: every DRA driver but builtin:hostdev and builtin:features.
+  drivers: []
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+metrics:
+  # Serves the probes too.
+  port: 8080
+  # Adds the prometheus.io/* annotations to the pods.
+  annotations: true
+  # Adds a PodMonitor for the Prometheus Operator.
+  podMonitor: false
+
+rollingUpdate:
+  # Starts a node's new pod before the old one stops. With auto, wherever the kubelet allows it.
+  surge: auto
+
+# Confines each pod to its own node's objects.
+admissionPolicy: true
+
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+tolerations:
+  - key: node-role.kubernetes.io/control-plane
+    operator: Exists
+    effect: NoSchedule
+priorityClassName: system-node-critical
+podAnnotations: {}
+podLabels: {}
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+
+# A driver with a `write` grant and a writable mount gets DAC_OVERRIDE and FOWNER without this.
+extraCapabilities: []
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
