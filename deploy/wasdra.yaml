@@ -159,6 +159,8 @@ spec:
             seccompProfile:
               type: RuntimeDefault
           resources:
+            limits:
+              memory: 2944Mi
             requests:
               cpu: 10m
               memory: 32Mi

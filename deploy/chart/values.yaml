@@ -9,7 +9,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The `drivers` of wasdra's config file: module, name, api, sha256, settings, grants.
+# The `drivers` of wasdra's config file: module, name, api, sha256, settings, grants, limits.
 # An entry may also have these keys, which only the chart reads:
 #   deviceClass   false for none, or more fields for the DeviceClass's spec
 #   deviceStatus  true if the guest reports device status, which the host writes to claims
@@ -23,6 +23,17 @@ retiredDrivers: []
 policy: {}
 # Lets whoever can `kubectl exec` into the pods inject faults.
 allowFaults: false
+
+# docs/security.md explains the flags. An empty value leaves the host's default.
+limits:
+  # --max-total-memory, for all guests together. Default: three times --max-memory, so 384Mi.
+  totalMemory: ""
+  # --max-concurrent-calls, for each driver. Default: 64.
+  concurrentCalls: ""
+  # --max-compile-memory, for each of the two compilers that may run at once. Default: 1Gi.
+  compileMemory: ""
+  # What the container's memory limit leaves for the host itself.
+  hostMemory: 512Mi
 
 kubeletDir: /var/lib/kubelet
 cdiDir: /var/run/cdi
@@ -82,6 +93,7 @@ tolerations:
 priorityClassName: system-node-critical
 podAnnotations: {}
 podLabels: {}
+# Unless this sets a memory limit, the chart adds one: totalMemory + 2 * compileMemory + hostMemory.
 resources:
   requests:
     cpu: 10m

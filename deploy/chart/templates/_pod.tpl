@@ -44,10 +44,6 @@ securityContext:
     {{- end }}
   seccompProfile:
     type: RuntimeDefault
-{{- with $root.Values.resources }}
-resources:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
 {{- end }}
 
 {{/* Takes the root context and a component. */}}
@@ -107,6 +103,7 @@ readinessProbe:
   value: {{ join "," . | quote }}
 {{- end }}
 {{- end }}
+{{- include "wasdra.limitsEnv" . }}
 {{- with .Values.extraEnv }}
 {{ toYaml . }}
 {{- end }}

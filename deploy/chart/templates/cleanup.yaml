@@ -53,6 +53,10 @@ spec:
         {{- range $index, $name := (include "wasdra.needs" . | fromJson).shared }}
         - name: withdraw-{{ $index }}
           {{- include "wasdra.container" (list $ 65532) | nindent 10 }}
+          {{- with $.Values.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           args: [publish, --withdraw, --driver-name={{ $name }}]
         {{- end }}
 {{- end }}

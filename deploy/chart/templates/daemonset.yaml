@@ -30,6 +30,7 @@ spec:
         - name: wasdra
           {{- /* The kubelet's folders belong to root. Their owner needs no capability. */}}
           {{- include "wasdra.container" (list . 0) | nindent 10 }}
+          {{- include "wasdra.resources" (list . .Values.extraArgs) | nindent 10 }}
           args:
             - run
             {{- include "wasdra.configArgs" $node | nindent 12 }}

@@ -46,6 +46,7 @@ spec:
       containers:
         - name: wasdra
           {{- include "wasdra.container" (list . 65532) | nindent 10 }}
+          {{- include "wasdra.resources" (list . .Values.publisher.extraArgs) | nindent 10 }}
           args:
             - publish
             {{- include "wasdra.configArgs" $publisher | nindent 12 }}

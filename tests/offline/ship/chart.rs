@@ -282,3 +282,91 @@ fn an_optional_path_is_reached_through_its_parent() {
     let granted: Vec<_> = paths.filter(|path| !path.starts_with("/var/")).collect();
     assert_eq!(granted, ["/dev", "/opt/a", "/opt/b/file", "/sys", "/top"]);
 }
+
+fn node_container(values: Value) -> Value {
+    Rendered::new(values).daemon_set()["template"]["spec"]["containers"][0].clone()
+}
+
+#[test]
+fn the_memory_limit_covers_the_guests_two_compilers_and_the_host() {
+    let limit = |values| node_container(values)["resources"]["limits"]["memory"].clone();
+    let defaults = wasdra::internal::model::Limits::default();
+    let (guests, compiler) = (defaults.total_memory >> 20, defaults.compile_memory >> 20);
+    let flag = |name, value| json!([{"name": name, "value": value}]);
+    for (values, guests, compiler) in [
+        (json!({}), guests, compiler),
+        // `helm upgrade --reuse-values` leaves out what the old chart did not have.
+        (json!({"limits": null}), guests, compiler),
+        (
+            json!({"limits.totalMemory": "1Gi", "limits.compileMemory": 1 << 27}),
+            1024,
+            128,
+        ),
+        (
+            json!({"extraArgs": ["--max-memory", "1Gi"]}),
+            3072,
+            compiler,
+        ),
+        (
+            json!({"extraEnv": flag("WASDRA_MAX_MEMORY", "256Mi")}),
+            768,
+            compiler,
+        ),
+        (
+            json!({"limits.totalMemory": "1Gi", "extraArgs": ["--max-total-memory=2Gi"]}),
+            2048,
+            compiler,
+        ),
+    ] {
+        let expected = format!("{}Mi", guests + 2 * compiler + 512);
+        assert_eq!(limit(values.clone()), expected, "{values}");
+    }
+    let from_secret = json!([{"name": "WASDRA_MAX_MEMORY", "valueFrom": {"secretKeyRef": {}}}]);
+    assert_eq!(limit(json!({"extraEnv": from_secret})), Value::Null);
+}
+
+#[test]
+fn resources_of_the_users_own_stay_valid() {
+    let resources = |own| node_container(json!({"resources": own}))["resources"].clone();
+    let own = json!({"requests": {"cpu": "1", "memory": "64Mi"}, "limits": {"memory": "100Mi"}});
+    assert_eq!(resources(own.clone()), own);
+    assert_eq!(resources(Value::Null), Value::Null);
+    let large = resources(json!({"requests": {"memory": "7.5Gi"}, "limits": {"cpu": "2"}}));
+    assert_eq!(large["limits"], json!({"cpu": "2", "memory": "7680Mi"}));
+}
+
+#[test]
+fn limits_reach_the_host() {
+    let own =
+        json!({"callTime": "1m", "memory": "64Mi", "answerSize": 4194304, "concurrentCalls": 2});
+    let values = json!({
+        "limits": {"totalMemory": "1Gi", "concurrentCalls": 8, "compileMemory": 2_000_000_000},
+        "drivers": [{"module": "builtin:sim", "limits": own}],
+    });
+    let container = node_container(values.clone());
+    for (name, value) in [
+        ("WASDRA_MAX_TOTAL_MEMORY", "1Gi"),
+        ("WASDRA_MAX_CONCURRENT_CALLS", "8"),
+        ("WASDRA_MAX_COMPILE_MEMORY", "2000000000"),
+    ] {
+        assert!(
+            items(&container["env"]).contains(&json!({"name": name, "value": value})),
+            "{name}"
+        );
+    }
+    let rendered = Rendered::new(values);
+    let config = &rendered.all("ConfigMap").next().unwrap()["data"]["node.yaml"];
+    let config: Value = serde_saphyr::from_str(config.as_str().unwrap()).unwrap();
+    assert_eq!(config["drivers"][0]["limits"], own);
+
+    for (values, named) in [
+        (json!({"limits.totalMemory": "lots"}), "totalMemory"),
+        (
+            json!({"drivers": [{"module": "builtin:sim", "limits": {"calltime": "1s"}}]}),
+            "calltime",
+        ),
+    ] {
+        let error = fail(&mut helm_template("1.34.0", values));
+        assert!(error.contains(named), "{error}");
+    }
+}
