@@ -1,10 +1,9 @@
 //! Commands that compile modules.
 
-use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::output;
 use crate::cli::flags::RegistryFlags;
@@ -19,7 +18,10 @@ pub enum Command {
     Precompile(Box<PrecompileArgs>),
     /// Compile standard input to standard output, as a host's child process
     #[command(name = guest::COMPILE_COMMAND, hide = true)]
-    CompileModule,
+    CompileModule {
+        /// In bytes
+        max_memory: Option<u64>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -38,10 +40,9 @@ pub struct PrecompileArgs {
 
 pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Precompile(args) => precompile(*args).await?,
-        Command::CompileModule => compile_module()?,
+        Command::Precompile(args) => precompile(*args).await.map(|()| ExitCode::SUCCESS),
+        Command::CompileModule { max_memory } => guest::run_compiler_process(max_memory),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 async fn precompile(args: PrecompileArgs) -> Result<()> {
@@ -60,7 +61,7 @@ async fn precompile(args: PrecompileArgs) -> Result<()> {
         );
     }
     let sandbox = Sandbox::new(SandboxOptions {
-        compiler: std::env::current_exe().ok(),
+        compiler: Some(std::env::current_exe().context("cannot find the wasdra binary")?),
         limits,
         ..SandboxOptions::default()
     })?;
@@ -75,15 +76,4 @@ async fn precompile(args: PrecompileArgs) -> Result<()> {
         output::print(one_line(&format!("{}: {}", module.origin, path.display())))?;
     }
     Ok(())
-}
-
-fn compile_module() -> Result<()> {
-    // A host that is killed cannot stop its compiler.
-    #[cfg(target_os = "linux")]
-    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-    let mut wasm = Vec::new();
-    io::stdin().read_to_end(&mut wasm)?;
-    let mut output = io::stdout().lock();
-    output.write_all(&guest::compile(&wasm)?)?;
-    Ok(output.flush()?)
 }

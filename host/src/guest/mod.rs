@@ -2,35 +2,32 @@
 //!
 //! Every call into a guest takes a [`Turn`] from a [`Runner`], which bounds threads and memory.
 
+mod cache_folder;
 mod capabilities;
 mod runtime;
 pub mod source;
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use tokio::task::spawn_blocking;
+use anyhow::{Context, Result};
 
 pub use capabilities::files::{DeviceKind, STAND_INS_FILE, StandIn, Trace};
 pub use capabilities::grants::{check_grants, grant_covers, grants_lacking};
+pub use capabilities::mounts::HeldMounts;
 pub use runtime::compiled::{Compiled, World};
-pub use runtime::compiler::{COMPILE_COMMAND, compile};
+pub use runtime::compiler::{COMPILE_COMMAND, run_compiler_process};
 pub use runtime::driver::{ClaimStore, DriverGuest, GuestContext, NoLedger};
 pub use runtime::error::GuestError;
 pub use runtime::policy::{Action, Decision, PolicyClaim, PolicyEvent, PolicyGuest};
 pub use runtime::runner::{MAX_QUEUED_CALLS, Runner, Turn};
 
 use crate::guest::source::Module;
+use crate::model::Limits;
 use crate::model::text::one_line;
-use crate::model::{Digest, Limits};
-use crate::os::sync::lock;
 use capabilities::files::NodeRoot;
-use runtime::cache::Cache;
-use runtime::compiled::Code;
-use runtime::compiler;
 use runtime::engine::Runtime;
+use runtime::loader::Loader;
 use runtime::runner::Queues;
 
 /// Where guests find the node, and where their compiled code is kept.
@@ -62,34 +59,26 @@ impl Default for SandboxOptions {
     }
 }
 
-/// Locked while its module compiles, so that two loads of one module compile it once.
-type Slot = Arc<tokio::sync::Mutex<Weak<Code>>>;
-
 /// Compiles modules, and holds what all their instances share.
 pub struct Sandbox {
     runtime: Arc<Runtime>,
     queues: Queues,
     root: Arc<NodeRoot>,
-    cache: Option<Cache>,
-    precompiled: Option<Cache>,
-    compiler: Option<PathBuf>,
-    loaded: Mutex<HashMap<Digest, Slot>>,
+    loader: Arc<Loader>,
 }
 
 impl Sandbox {
     /// Opens the host root. It writes nothing.
     pub fn new(options: SandboxOptions) -> Result<Arc<Self>> {
         let runtime = Runtime::new(options.limits)?;
+        let loader = Loader::new(&runtime.engine, &options);
         let mut protected = options.protected;
         protected.extend(options.cache_dir.clone());
         protected.extend(options.precompiled_dir.clone());
-        let cache_in = |folder| Cache::new(folder, &runtime.engine);
+
         Ok(Arc::new(Self {
             root: Arc::new(NodeRoot::open(&options.host_root, protected)?),
-            cache: options.cache_dir.map(|dir| cache_in(dir.join("compiled"))),
-            precompiled: options.precompiled_dir.map(cache_in),
-            compiler: options.compiler,
-            loaded: Mutex::default(),
+            loader,
             queues: Queues::default(),
             runtime: Arc::new(runtime),
         }))
@@ -135,74 +124,34 @@ impl Sandbox {
             .seal()?)
     }
 
+    /// Counts these resolved node paths as writable mounts until the result is dropped, whatever
+    /// becomes of the grants that allowed them. Call it for the mounts that containers may still have.
+    /// It never blocks.
+    pub fn hold_writable_mounts(
+        &self,
+        paths: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> HeldMounts {
+        self.root.held_mounts.hold(paths)
+    }
+
     /// Makes a module ready to run. Its code is shared for as long as anything uses it.
+    ///
+    /// Dropping the future kills the compiler, unless another load waits for the same module.
     pub async fn load(&self, module: &Module) -> Result<Compiled> {
-        let slot = self.slot(&module.digest);
-        let mut slot = slot.lock().await;
-        let code = match slot.upgrade() {
-            Some(code) => code,
-            None => Arc::new(
-                self.load_code(module)
-                    .await
-                    .with_context(|| cannot_load(module))?,
-            ),
-        };
-        *slot = Arc::downgrade(&code);
+        let code = self
+            .loader
+            .load(module)
+            .await
+            .with_context(|| cannot_load(module))?;
         Ok(Compiled::new(code, &module.origin, self.root.clone()))
     }
 
     /// Compiles a module into a folder that serves as `precompiled_dir`, and gives the file's path.
     pub async fn precompile(&self, module: &Module, folder: &Path) -> Result<PathBuf> {
-        let (artifact, _) = self
-            .compile(module)
+        self.loader
+            .precompile(module, folder)
             .await
-            .with_context(|| cannot_load(module))?;
-        Cache::new(folder.to_owned(), &self.runtime.engine)
-            .store(&module.digest, &artifact)
-            .with_context(|| format!("cannot write to {}", folder.display()))
-    }
-
-    fn slot(&self, digest: &Digest) -> Slot {
-        let mut loaded = lock(&self.loaded);
-        loaded.retain(|_, slot| {
-            Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|code| code.strong_count() > 0)
-        });
-        loaded.entry(digest.clone()).or_default().clone()
-    }
-
-    async fn load_code(&self, module: &Module) -> Result<Code> {
-        let limit = self.limits().module_size;
-        ensure!(
-            module.bytes.len() <= limit,
-            "it is larger than the limit of {}; raise --max-module-size",
-            crate::model::format_size(limit)
-        );
-        for cache in self.precompiled.iter().chain(&self.cache) {
-            let cache = cache.clone();
-            let (runtime, digest) = (self.runtime.clone(), module.digest.clone());
-            if let Some(component) =
-                spawn_blocking(move || cache.load(&digest, &runtime.engine)).await?
-            {
-                return Code::link(&component);
-            }
-        }
-        let (artifact, code) = self.compile(module).await?;
-        if let Some(cache) = self.cache.clone() {
-            let digest = module.digest.clone();
-            spawn_blocking(move || cache.keep(&digest, &artifact)).await?;
-        }
-        Ok(code)
-    }
-
-    async fn compile(&self, module: &Module) -> Result<(compiler::Artifact, Code)> {
-        let time = self.limits().compile_time;
-        let artifact = compiler::run(self.compiler.as_deref(), module.bytes.clone(), time).await?;
-        let runtime = self.runtime.clone();
-        spawn_blocking(move || {
-            let code = Code::link(&artifact.load(&runtime.engine)?)?;
-            Ok((artifact, code))
-        })
-        .await?
+            .with_context(|| cannot_load(module))
     }
 }
 

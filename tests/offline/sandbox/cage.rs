@@ -37,7 +37,7 @@ pub fn patient() -> Limits {
 
 pub struct Cage {
     folder: TempDir,
-    sandbox: Arc<Sandbox>,
+    pub sandbox: Arc<Sandbox>,
     pub ledger: Arc<Ledger>,
 }
 

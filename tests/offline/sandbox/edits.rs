@@ -156,6 +156,30 @@ fn nothing_is_mounted_from_below_a_folder_that_a_container_can_write() {
 }
 
 #[test]
+fn a_writable_mount_counts_for_as_long_as_a_claim_holds_it() {
+    let cage = Cage::new();
+    cage.dir("/scratch/a/sub").dir("/scratch/ab/sub");
+    let hook = json!({"hooks": [{"path": "/scratch/a/setup"}]});
+    let below = mount("/scratch/a/sub", false);
+    let [first, second] = [(); 2].map(|()| cage.sandbox.hold_writable_mounts(["/scratch/a"]));
+    drop(first);
+    assert_refused(
+        &cage,
+        &below,
+        below.clone(),
+        "a prepared claim still has as a writable mount",
+    );
+    assert_refused(&cage, &hook, hook.clone(), "could be replaced");
+    for beside in [mount("/scratch/a", true), mount("/scratch/ab/sub", false)] {
+        edits(&cage, &beside, beside.clone()).unwrap();
+    }
+    drop(second);
+    for wanted in [below, hook] {
+        edits(&cage, &wanted, wanted.clone()).unwrap();
+    }
+}
+
+#[test]
 fn a_hook_runs_only_as_granted_and_only_if_no_guest_can_replace_it() {
     let cage = Cage::new();
     let hook = |path: &str, args: &[&str]| json!({"hooks": [{"path": path, "args": args}]});

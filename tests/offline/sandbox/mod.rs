@@ -6,3 +6,4 @@ mod edits;
 mod files;
 mod host;
 mod limits;
+mod loading;

@@ -3,3 +3,4 @@
 pub mod files;
 pub mod grants;
 pub mod imports;
+pub mod mounts;

@@ -1,99 +1,89 @@
 //! Compiled code on disk.
 //!
-//! An entry is machine code that runs unchecked, so it is used only if nobody else could have
-//! written it, and if its checksum shows it whole and made for this module and this engine.
+//! An entry is machine code that runs unchecked. So it is used only if nobody else could have
+//! written it, and if its checksum shows that it is whole and was made for this module and engine.
 
-use std::fs::{self, DirBuilder, File, Metadata, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use ring::digest::{self, SHA256};
 use rustix::fs::{Mode, OFlags};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-use super::compiler::Artifact;
+use super::compiler::MachineCode;
+use crate::guest::cache_folder::{CacheFolder, unless_absent};
 use crate::model::Digest;
+use crate::os::folder::Folder;
 
 const CHECKSUM_BYTES: usize = 32;
-const MAX_ENTRIES: usize = 64;
 
-/// A folder of entries, each a checksum followed by the code.
+/// A folder of entries, each a checksum followed by the code. Its methods block.
 #[derive(Clone)]
-pub struct Cache {
-    folder: PathBuf,
-    engine_hash: u64,
+pub struct CodeCache {
+    folder: CacheFolder,
+    engine: Engine,
 }
 
-impl Cache {
+impl CodeCache {
     pub fn new(folder: PathBuf, engine: &Engine) -> Self {
-        let mut hasher = DefaultHasher::new();
-        engine.precompile_compatibility_hash().hash(&mut hasher);
         Self {
-            folder,
-            engine_hash: hasher.finish(),
+            folder: CacheFolder(Folder::public(folder)),
+            engine: engine.clone(),
         }
     }
 
-    /// The module's code, unless it is absent or cannot be trusted.
-    pub fn load(&self, digest: &Digest, engine: &Engine) -> Option<Component> {
+    /// The module's code. An entry that cannot be read or trusted is logged, and counts as a miss.
+    pub fn read(&self, digest: &Digest) -> Option<Component> {
         let name = self.entry_name(digest);
-        let error = match self.read(&name).and_then(|artifact| artifact.load(engine)) {
-            Ok(component) => return Some(component),
-            Err(error) => error,
-        };
-        let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
-        if kind != Some(io::ErrorKind::NotFound) {
-            let path = self.folder.join(name);
+        self.read_trusted(&name).unwrap_or_else(|error| {
+            let path = self.folder.path().join(name);
             tracing::warn!(
                 "ignoring the compiled code in {}: {error:#}",
                 path.display()
             );
-        }
-        None
+            None
+        })
     }
 
-    /// Stores an entry and drops the oldest. A failure only costs the next start some time.
-    pub fn keep(&self, digest: &Digest, artifact: &Artifact) {
-        if let Err(error) = self.store(digest, artifact).and_then(|_| self.prune()) {
-            tracing::warn!(
-                "cannot keep compiled code in {}: {error}",
-                self.folder.display()
-            );
-        }
-    }
-
-    /// Writes an entry. It is not synced: the checksum catches what a crash leaves.
-    pub fn store(&self, digest: &Digest, artifact: &Artifact) -> io::Result<PathBuf> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o755)
-            .create(&self.folder)?;
+    pub fn write(&self, digest: &Digest, code: &MachineCode) -> Result<PathBuf> {
         let name = self.entry_name(digest);
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(checksum(&name, artifact.bytes()).as_ref())?;
-        file.write_all(artifact.bytes())?;
-        file.as_file()
-            .set_permissions(Permissions::from_mode(0o644))?;
-        let path = self.folder.join(name);
-        file.persist(&path)?;
+        let entry = [checksum(&name, code.bytes()).as_ref(), code.bytes()].concat();
+        let path = self.folder.write(&name, &entry)?;
+        // Whatever the umask is, a host that runs as another user must be able to read it.
+        unless_absent(fs::set_permissions(&path, Permissions::from_mode(0o644)))
+            .with_context(|| format!("cannot set the mode of {}", path.display()))?;
         Ok(path)
     }
 
-    fn entry_name(&self, digest: &Digest) -> String {
-        format!("{digest}-{:016x}.cwasm", self.engine_hash)
+    pub fn prune(&self) -> Result<()> {
+        self.folder.prune()
     }
 
-    fn read(&self, name: &str) -> Result<Artifact> {
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        let open_folder = rustix::fs::open(&self.folder, flags | OFlags::DIRECTORY, Mode::empty());
-        let folder = File::from(open_folder.map_err(io::Error::from)?);
-        let open_file = rustix::fs::openat(&folder, name, flags | OFlags::NOFOLLOW, Mode::empty());
-        let mut file = File::from(open_file.map_err(io::Error::from)?);
+    fn entry_name(&self, digest: &Digest) -> String {
+        let mut engine = DefaultHasher::new();
+        self.engine
+            .precompile_compatibility_hash()
+            .hash(&mut engine);
+        format!("{digest}-{:016x}.cwasm", engine.finish())
+    }
+
+    fn read_trusted(&self, name: &str) -> Result<Option<Component>> {
+        let open = || {
+            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+            let folder =
+                rustix::fs::open(self.folder.path(), flags | OFlags::DIRECTORY, Mode::empty())?;
+            let file = rustix::fs::openat(&folder, name, flags | OFlags::NOFOLLOW, Mode::empty())?;
+            io::Result::Ok((File::from(folder), File::from(file)))
+        };
+        let Some((folder, mut file)) = unless_absent(open())? else {
+            return Ok(None);
+        };
         let metadata = file.metadata()?;
         ensure!(metadata.is_file(), "it is not a regular file");
         ensure!(
@@ -110,22 +100,9 @@ impl Cache {
             stated == checksum(name, &code).as_ref(),
             "its checksum is wrong"
         );
-        Ok(Artifact::verified(Bytes::from(code)))
-    }
-
-    fn prune(&self) -> io::Result<()> {
-        let mut entries: Vec<_> = fs::read_dir(&self.folder)?
-            .filter_map(|entry| {
-                let entry = entry.ok()?;
-                Some((entry.metadata().ok()?.modified().ok()?, entry.path()))
-            })
-            .collect();
-        entries.sort();
-        for (_, path) in entries.iter().rev().skip(MAX_ENTRIES) {
-            // Another host may be pruning too.
-            fs::remove_file(path).ok();
-        }
-        Ok(())
+        MachineCode::verified(Bytes::from(code))
+            .load(&self.engine)
+            .map(Some)
     }
 }
 

@@ -11,6 +11,7 @@ pub mod driver;
 pub mod engine;
 pub mod error;
 pub mod instance;
+pub mod loader;
 pub mod memory;
 pub mod policy;
 pub mod runner;

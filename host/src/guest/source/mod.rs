@@ -15,6 +15,7 @@ pub use reference::ModuleRef;
 use crate::model::document::{closest, read_limited};
 use crate::model::text::{one_line, quoted};
 use crate::model::{Digest, Limits};
+use crate::os::sync::blocking;
 
 const BUILTIN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
 
@@ -88,7 +89,7 @@ impl Fetcher {
             ModuleRef::Builtin(name) => builtin(name)?,
             ModuleRef::Path(path) => {
                 let path = path.clone();
-                tokio::task::spawn_blocking(move || read_file(&path, limit)).await??
+                blocking(move || read_file(&path, limit)).await?
             }
             ModuleRef::Oci(name) => {
                 let bytes = oci::pull(
@@ -98,7 +99,9 @@ impl Fetcher {
                     &self.limits,
                 )
                 .await?;
-                Module::new(reference.to_string(), bytes)
+                let origin = reference.to_string();
+                // Hashing a large module takes too long for the async thread.
+                blocking(move || Ok(Module::new(origin, bytes))).await?
             }
             ModuleRef::Stdin => {
                 let mut bytes = Vec::new();

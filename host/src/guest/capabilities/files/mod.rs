@@ -109,6 +109,11 @@ impl Files {
         self.root.all_rules()
     }
 
+    /// Whether a container may still have `path`, or a folder above it, as a writable mount.
+    pub fn is_held_writable(&self, path: &[String]) -> bool {
+        self.root.held_mounts.cover(path)
+    }
+
     /// Whether something that no grant reaches lies below `path`.
     pub fn holds_protected(&self, path: &[String]) -> bool {
         self.protected().lies_below(path)

@@ -11,6 +11,7 @@ use super::mirror::Mirror;
 use super::protected::Protected;
 use super::{StandIn, Trace, stand_ins};
 use crate::guest::capabilities::grants::{CompiledGrants, joined};
+use crate::guest::capabilities::mounts::WritableMounts;
 use crate::os::sync::lock;
 
 pub struct NodeRoot {
@@ -20,6 +21,7 @@ pub struct NodeRoot {
     stand_ins: BTreeMap<String, StandIn>,
     /// One driver's writable mount matters to another's mounts and hooks.
     rules: Mutex<Vec<Weak<CompiledGrants>>>,
+    pub held_mounts: WritableMounts,
     trace: OnceLock<Arc<Trace>>,
     mirror: OnceLock<Mirror>,
 }
@@ -43,6 +45,7 @@ impl NodeRoot {
             stand_ins: stand_ins::read(&path)?,
             path,
             rules: Mutex::default(),
+            held_mounts: WritableMounts::default(),
             trace: OnceLock::new(),
             mirror: OnceLock::new(),
         })

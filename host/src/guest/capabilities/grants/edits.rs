@@ -127,6 +127,11 @@ fn source(
         "it lies below a folder that is granted as a writable mount, where a container could swap \
          it for a link; to mount each child of a folder, grant FOLDER/* instead"
     );
+    ensure!(
+        !(place.path.split_last()).is_some_and(|(_, folder)| files.is_held_writable(folder)),
+        "it lies below a folder that a prepared claim still has as a writable mount, where a \
+         container could swap it for a link; end the pods of that claim first"
+    );
     Ok((place.path, kind))
 }
 
@@ -157,7 +162,7 @@ fn hook(hook: &wit::Hook, files: &Files) -> Result<Hook> {
             .any(|path| rules.may_write(path) || any_covers(&rules.writable_mounts, path))
     });
     ensure!(
-        !changeable,
+        !changeable && !paths.iter().any(|path| files.is_held_writable(path)),
         "a `write` grant or a writable mount covers it, so it could be replaced"
     );
     Ok(Hook {

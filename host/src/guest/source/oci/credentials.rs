@@ -147,6 +147,7 @@ async fn ask_helper(name: &str, registry: &str) -> Result<RegistryAuth> {
             stdin.write_all(server.as_bytes()).await?;
         }
         let output = tokio::time::timeout(HELPER_TIME, child.wait_with_output()).await??;
+        // The helpers' protocol has this fixed text for "no login", and no exit code.
         if output.stdout.starts_with(b"credentials not found") {
             return Ok(RegistryAuth::Anonymous);
         }

@@ -14,10 +14,11 @@ use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::artifact::Artifact;
-use self::cache::Cache;
+use self::cache::CacheEntry;
 use self::registry::Registry;
 use crate::model::Limits;
 use crate::model::text::quoted;
+use crate::os::sync::blocking;
 
 /// The longest that a whole pull or push may take.
 const TRANSFER_TIME: Duration = Duration::from_secs(600);
@@ -36,7 +37,7 @@ pub struct RegistryArgs {
 /// The module at `reference` (what follows `oci://`), verified against its manifest.
 ///
 /// A cached digest needs no registry. A tag is looked up each time, and the cached module
-/// stands in while the registry is down.
+/// stands in while the registry is down. Dropping the future ends the pull.
 pub async fn pull(
     reference: &str,
     args: &RegistryArgs,
@@ -44,7 +45,7 @@ pub async fn pull(
     limits: &Limits,
 ) -> Result<Vec<u8>> {
     let reference = parse(reference)?;
-    let cache = cache_dir.map(|dir| Cache::new(dir, &reference));
+    let cache = cache_dir.map(|dir| CacheEntry::new(dir, &reference));
     let failure = format!("cannot pull oci://{reference}");
     let pull = pull_through(cache, reference, args.clone(), limits.module_size);
     Ok(isolated(pull).await.context(failure)?.module)
@@ -78,13 +79,18 @@ pub async fn push(
 }
 
 async fn pull_through(
-    cache: Option<Cache>,
+    cache: Option<CacheEntry>,
     reference: Reference,
     args: RegistryArgs,
     max_size: usize,
 ) -> Result<Artifact> {
     let mut cached = match cache.clone() {
-        Some(cache) => spawn_blocking(move || cache.read(max_size)).await?,
+        Some(cache) => blocking(move || cache.read(max_size))
+            .await
+            .unwrap_or_else(|error| {
+                tracing::warn!("ignoring the cached oci://{reference}: {error:#}");
+                None
+            }),
         None => None,
     };
     if let Some(pinned) = cached.take_if(|_| reference.digest().is_some()) {

@@ -1,5 +1,6 @@
 //! A connection to one repository of a registry.
 
+use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
@@ -21,6 +22,7 @@ pub use oci_client::RegistryOperation as Access;
 
 use super::artifact::{Artifact, Layer, digest};
 use super::{RegistryArgs, credentials};
+use crate::os::sync::blocking;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 const PULL_SILENCE: Duration = Duration::from_secs(20);
@@ -56,10 +58,14 @@ impl Registry {
             log_in(ClientProtocol::Http).await?
         } else {
             match log_in(ClientProtocol::Https).await {
-                Err(error) if is_loopback(host) && is_outage(&error) && !distrusts(&error) => {
+                Err(error)
+                    if is_loopback(host)
+                        && is_outage(&error)
+                        && !has_untrusted_certificate(&error) =>
+                {
                     log_in(ClientProtocol::Http).await?
                 }
-                Err(error) if distrusts(&error) => {
+                Err(error) if has_untrusted_certificate(&error) => {
                     return Err(error.context(
                         "the registry's certificate is not trusted (--registry-ca adds a CA)",
                     ));
@@ -107,11 +113,15 @@ impl Registry {
             );
             blob.extend_from_slice(&chunk);
         }
-        ensure!(
-            digest(&blob) == layer.digest,
-            "the module does not match its digest"
-        );
-        Ok(blob)
+        let expected = layer.digest.clone();
+        blocking(move || {
+            ensure!(
+                digest(&blob) == expected,
+                "the module does not match its digest"
+            );
+            Ok(blob)
+        })
+        .await
     }
 
     /// Uploads the blobs, and then the manifest that makes them visible.
@@ -140,9 +150,17 @@ pub fn is_outage(error: &anyhow::Error) -> bool {
     }
 }
 
-/// The TLS error is wrapped in I/O errors that hide it from `source`, so only its text tells.
-fn distrusts(error: &anyhow::Error) -> bool {
-    format!("{error:#}").contains("invalid peer certificate")
+fn has_untrusted_certificate(error: &anyhow::Error) -> bool {
+    error.chain().any(|mut cause| {
+        // An I/O error leaves the error that it wraps out of the chain.
+        while let Some(inner) = cause.downcast_ref().and_then(io::Error::get_ref) {
+            cause = inner;
+        }
+        matches!(
+            cause.downcast_ref(),
+            Some(rustls::Error::InvalidCertificate(_))
+        )
+    })
 }
 
 fn explained(failure: Failure) -> anyhow::Error {

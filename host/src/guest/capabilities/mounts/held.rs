@@ -1,0 +1,56 @@
+//! The writable mounts that containers still have.
+//!
+//! A container keeps its mount after the driver's grants have changed or the driver has gone. So
+//! the grants in use do not name every folder in which a container could plant a link.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, Mutex};
+
+use crate::guest::capabilities::grants::components;
+use crate::os::sync::lock;
+
+/// Counts the holders of each path. Clones share the counts.
+#[derive(Clone, Default)]
+pub struct WritableMounts(Arc<Mutex<HashMap<Vec<String>, usize>>>);
+
+/// Keeps some paths counted as writable mounts until it is dropped.
+#[must_use]
+pub struct HeldMounts {
+    counts: WritableMounts,
+    paths: Vec<Vec<String>>,
+}
+
+impl WritableMounts {
+    pub fn hold(&self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> HeldMounts {
+        let paths: Vec<_> = paths
+            .into_iter()
+            .map(|path| components(path.as_ref()))
+            .collect();
+        for path in &paths {
+            *lock(&self.0).entry(path.clone()).or_default() += 1;
+        }
+        HeldMounts {
+            counts: self.clone(),
+            paths,
+        }
+    }
+
+    /// Whether `path` is a held mount, or lies below one.
+    pub fn cover(&self, path: &[String]) -> bool {
+        let counts = lock(&self.0);
+        (0..=path.len()).any(|depth| counts.contains_key(&path[..depth]))
+    }
+}
+
+impl Drop for HeldMounts {
+    fn drop(&mut self) {
+        let mut counts = lock(&self.counts.0);
+        for path in self.paths.drain(..) {
+            match counts.entry(path) {
+                Entry::Occupied(count) if *count.get() == 1 => drop(count.remove()),
+                entry => drop(entry.and_modify(|count| *count -= 1)),
+            }
+        }
+    }
+}

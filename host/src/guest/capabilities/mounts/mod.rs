@@ -1,0 +1,5 @@
+//! Bind mounts in containers.
+
+mod held;
+
+pub use held::{HeldMounts, WritableMounts};
