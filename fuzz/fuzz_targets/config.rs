@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use wasdra_fuzz::config::Config;
-use wasdra_fuzz::document::Document;
+
 use wasdra_fuzz::model::Limits;
 
 static LIMITS: LazyLock<Limits> = LazyLock::new(|| Limits {
@@ -15,10 +15,7 @@ static LIMITS: LazyLock<Limits> = LazyLock::new(|| Limits {
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let document = Document::parse("c.yaml", bytes, &LIMITS);
-    if let Err(error) =
-        document.and_then(|document| Config::from_document(&document, Path::new("/")))
-    {
+    if let Err(error) = Config::parse(Path::new("c.yaml"), bytes, &LIMITS) {
         let message = error.to_string();
         assert!(message.starts_with("c.yaml") && !message.contains(char::is_control));
     }

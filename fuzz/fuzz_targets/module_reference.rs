@@ -3,7 +3,7 @@
 #![no_main]
 
 use wasdra_fuzz::config::parse_pin;
-use wasdra_fuzz::modules::ModuleRef;
+use wasdra_fuzz::reference::ModuleRef;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     match text.parse::<ModuleRef>() {

@@ -57,6 +57,8 @@ mod policy;
 mod prepared;
 mod quantity;
 pub mod settings;
+#[doc(hidden)]
+pub mod shared;
 pub mod sysfs;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;

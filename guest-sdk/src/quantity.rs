@@ -4,11 +4,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::settings::Text;
+use crate::shared::quantity::{BINARY, DECIMAL, NANOS, parse_nanos};
 use crate::{Error, Result};
 
-const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-const NANOS: i128 = 1_000_000_000;
 const MAX_NANOS: i128 = u64::MAX as i128 * NANOS;
 
 /// A Kubernetes quantity, such as `80Gi`, `2.5k` or `100m`. It is exact to a billionth, compares by
@@ -83,41 +81,14 @@ impl FromStr for Quantity {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let nanos = parse_nanos(text).ok_or_else(|| {
+        let nanos = parse_nanos(text).filter(|nanos| nanos.abs() <= MAX_NANOS);
+        let nanos = nanos.ok_or_else(|| {
             Error::new(format!(
                 "`{text}` is not a quantity below 16Ei: write one such as 100, 500m, 10G or 80Gi"
             ))
         })?;
         Ok(Self { nanos })
     }
-}
-
-fn parse_nanos(text: &str) -> Option<i128> {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let suffix = unsigned.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let number = &unsigned[..unsigned.len() - suffix.len()];
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits: u128 = [whole, fraction].concat().parse().ok()?;
-
-    let position = |units: &[&str]| units.iter().position(|&unit| unit == suffix);
-    let (twos, tens) = match (position(&BINARY), position(&DECIMAL)) {
-        (Some(step), _) => (10 * step, 0),
-        (_, Some(step)) => (0, 3 * step as i64 - 9),
-        _ => (
-            0,
-            suffix.strip_prefix(['e', 'E'])?.parse::<i8>().ok()?.into(),
-        ),
-    };
-    let scaled = digits.checked_mul(1 << twos)?;
-    let exponent = tens + 9 - fraction.len() as i64;
-    let power = 10u128.checked_pow(exponent.unsigned_abs().try_into().ok()?)?;
-    // Kubernetes, too, rounds up what is finer than a billionth.
-    let nanos = match exponent {
-        0.. => scaled.checked_mul(power)?,
-        _ => scaled.div_ceil(power),
-    };
-    let nanos = i128::try_from(nanos).ok().filter(|&n| n <= MAX_NANOS)?;
-    Some(if text.starts_with('-') { -nanos } else { nanos })
 }
 
 impl fmt::Display for Quantity {

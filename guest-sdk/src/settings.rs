@@ -21,20 +21,10 @@ pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
         "" | "null" => "{}",
         json => json,
     };
-    let mut reader = serde_json::Deserializer::from_str(json);
-    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
-        let mut message = error.inner().to_string();
-        // The position is in the host's JSON, not in the file that the operator wrote.
-        if let Some(position) = message.rfind(" at line ") {
-            message.truncate(position);
-        }
-        match error.path().iter().next() {
-            Some(_) => Error::setting(error.path().to_string(), message),
-            None => Error::new(message),
-        }
-    })?;
-    reader.end()?;
-    Ok(value)
+    crate::shared::json::parse(json).map_err(|error| match error.field {
+        Some(field) => Error::setting(field, error.message),
+        None => Error::new(error.message),
+    })
 }
 
 /// Reads a JSON value, like [`parse`].

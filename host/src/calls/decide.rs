@@ -11,7 +11,7 @@ use super::plan::{Plan, applied};
 use super::policy::now_ms;
 use super::{Faults, LoadedPolicy, Outcome, POLICY_FAILED, POLICY_IGNORED, Point};
 use crate::guest::{Decision, PolicyClaim, PolicyEvent};
-use crate::model::{DeviceId, DriverName};
+use crate::model::{DeviceId, DriverName, Effect};
 use crate::observe::metrics;
 
 /// The kubelet gives `GetInfo` one second in all.
@@ -86,7 +86,8 @@ impl Faults {
             let Some(decision) = self.ask(policy, ticket, event.clone()).await else {
                 break Vec::new();
             };
-            let holds = (decision.actions.iter()).filter(|action| action.effect == "hold");
+            let holds =
+                (decision.actions.iter()).filter(|action| action.effect == Effect::Hold.as_str());
             event.held_by = holds.clone().map(|hold| hold.label.clone()).collect();
             if event.held_by.is_empty() {
                 break decision.actions;

@@ -153,13 +153,11 @@ fn apply(real: &Arc<Inventory>, actions: &[Action]) -> Faulted {
     faulted
 }
 
-/// Reads `key[=value]:Effect`. The rules for keys and values are the API server's to judge.
+/// Reads `key[=value]:Effect`.
 fn parse_taint(text: &str) -> Option<Value> {
-    let (pair, effect) = text.rsplit_once(':')?;
-    Some(match pair.split_once('=').unwrap_or((pair, "")) {
-        ("", _) => return None,
-        (key, "") => json!({ "key": key, "effect": effect }),
-        (key, value) => json!({ "key": key, "value": value, "effect": effect }),
+    Some(match crate::model::shared::names::parse_taint(text)? {
+        (key, "", effect) => json!({ "key": key, "effect": effect }),
+        (key, value, effect) => json!({ "key": key, "value": value, "effect": effect }),
     })
 }
 

@@ -5,7 +5,6 @@ mod devices;
 mod gate;
 mod journal;
 mod plan;
-mod point;
 mod policy;
 mod record;
 mod rules;
@@ -19,9 +18,9 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 
+pub use crate::model::Point;
 pub use gate::{Call, ClaimAnswers, Gate};
 pub use journal::{Follower, Journal};
-pub use point::Point;
 pub use policy::LoadedPolicy;
 pub use record::*;
 

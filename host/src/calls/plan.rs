@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Point;
 use super::record::AppliedFault;
 use crate::guest::Action;
+use crate::model::Effect;
 use crate::model::text::{clipped, quoted};
 
 /// A gRPC status travels in a header, which peers bound.
@@ -74,27 +75,26 @@ impl Plan {
     fn add(&mut self, point: Point, action: &Action) -> Option<()> {
         let by_claim = point.has_claims();
         let delay = Duration::from_millis(action.duration_ms);
-        match action.effect.as_str() {
-            "error" if by_claim => self.each_target(action, |claim| {
+        match Effect::from_name(&action.effect).filter(|effect| effect.fits(point))? {
+            Effect::Error if by_claim => self.each_target(action, |claim| {
                 claim.error.get_or_insert_with(|| message(action));
             })?,
-            "error" | "rpc-error" => {
+            Effect::Error | Effect::RpcError => {
                 self.error.get_or_insert_with(|| message(action));
             }
-            "delay" if by_claim && action.target.is_some() => {
+            Effect::Delay if by_claim && action.target.is_some() => {
                 self.each_target(action, |claim| {
                     claim.delay = claim.delay.saturating_add(delay);
                 })?
             }
-            "delay" => self.delay = self.delay.saturating_add(delay),
-            "lose-reply" if point != Point::Publish => self.lost_reply = Some(message(action)),
-            "crash" => self.crash = true,
-            "extra-claim" if by_claim => self.extra_claim = true,
-            "omit-claim" if by_claim => self.each_target(action, |claim| claim.omit = true)?,
-            "bad-cdi-id" if point == Point::Prepare => {
-                self.each_target(action, |claim| claim.bad_cdi_id = true)?;
-            }
-            _ => return None,
+            Effect::Delay => self.delay = self.delay.saturating_add(delay),
+            Effect::LoseReply => self.lost_reply = Some(message(action)),
+            Effect::Crash => self.crash = true,
+            Effect::ExtraClaim => self.extra_claim = true,
+            Effect::OmitClaim => self.each_target(action, |claim| claim.omit = true)?,
+            Effect::BadCdiId => self.each_target(action, |claim| claim.bad_cdi_id = true)?,
+            // Holds are over before a plan is made, and the others are for devices.
+            Effect::Hold | Effect::Unhealthy | Effect::Vanish | Effect::Taint => return None,
         }
         Some(())
     }

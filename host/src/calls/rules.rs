@@ -9,7 +9,7 @@ use crate::guest::Sandbox;
 use crate::guest::source;
 use crate::model::JsonObject;
 use crate::model::document::Document;
-use crate::model::text::quoted;
+use crate::model::text::{one_line, quoted};
 
 const RULES: &str = "rules";
 const RULES_ORIGIN: &str = "builtin:rules";
@@ -32,7 +32,7 @@ impl Faults {
         // With the ID in its settings, the rule keeps it should the guest have to start afresh.
         self.set_rules(&policy, rules).await?;
         let id = added["id"].as_str().context("the new rule has no ID")?;
-        tracing::info!(rule = %added, "added a fault");
+        tracing::info!(rule = %one_line(&added.to_string()), "added a fault");
         Ok(id.to_owned())
     }
 
@@ -76,7 +76,7 @@ impl Faults {
     }
 
     async fn set_rules(&self, policy: &LoadedPolicy, rules: Vec<Value>) -> Result<LoadedPolicy> {
-        let settings = Document::from_value("the fault", json!({ RULES: rules }));
+        let settings = Document::from_flags(&json!({ RULES: rules }));
         let policy = policy.configured(settings).await?;
         self.activate(Some(policy.clone()), true);
         Ok(policy)
@@ -86,8 +86,8 @@ impl Faults {
 /// The rules in force. The guest names those that came without an ID, and reports them in order.
 async fn rules_with_ids(policy: &LoadedPolicy) -> Result<Vec<Value>> {
     let report = policy.report().await?;
-    let rules = policy.settings.value[RULES].as_array();
-    let mut rules = rules.cloned().unwrap_or_default();
+    let settings: Value = policy.settings.deserialize()?;
+    let mut rules = settings[RULES].as_array().cloned().unwrap_or_default();
     for (index, rule) in rules.iter_mut().enumerate() {
         if let Some(rule) = rule.as_object_mut() {
             rule.insert("id".into(), report["faults"][index]["id"].clone());

@@ -3,14 +3,12 @@
 //! Objects travel as raw JSON. Typed structs would drop the fields that each Kubernetes release adds.
 
 mod api;
-mod check;
 mod claims;
 mod client;
 mod discovery;
 mod events;
 mod node;
 mod publisher;
-mod quantity;
 mod slices;
 mod status;
 
@@ -21,7 +19,6 @@ use anyhow::Result;
 
 use crate::os::sync::blocking;
 
-pub use check::check_inventory;
 pub use claims::parse_claim;
 pub use node::NodeMetadata;
 pub use publisher::{PublishGate, PublishStatus, Publisher};

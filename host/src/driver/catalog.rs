@@ -10,7 +10,7 @@ use super::Version;
 
 use super::store::ReadOnly;
 use crate::claims::ledger::Ledger;
-use crate::cluster::check_inventory;
+use crate::model::check_inventory;
 use crate::model::{Device, DeviceId, Inventory};
 
 /// A version together with its valid inventory, so that the two are always swapped as one.

@@ -114,7 +114,7 @@ impl Version {
             id: KeptVersion::new(
                 &module,
                 entry.api,
-                entry.settings.value.clone(),
+                entry.settings.deserialize()?,
                 grants.clone(),
             )
             .id()?,
@@ -163,7 +163,7 @@ impl Version {
         let version = KeptVersion::new(
             &self.module,
             self.api,
-            self.settings.value.clone(),
+            self.settings.deserialize()?,
             self.grants.clone(),
         );
         kept.keep(&version, &self.module)

@@ -5,6 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::shared::quantity::{NANOS, parse_nanos};
+
 /// How much a guest or an input may take. Each is a flag, which `docs/security.md` explains.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
@@ -102,19 +104,14 @@ pub fn parse_call_count(text: &str) -> Result<usize, String> {
 
 /// Reads a number of bytes such as `4096`, `512Ki` or `64Mi`.
 pub fn parse_size(text: &str) -> Result<usize, String> {
-    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
-    let (number, unit) = text.split_at(digits);
-    let unit = match unit.trim_start().trim_end_matches('B') {
-        "" => Some(1),
-        "k" | "K" => Some(1000),
-        "M" => Some(1_000_000),
-        "G" => Some(1_000_000_000),
-        "Ki" => Some(1 << 10),
-        "Mi" => Some(1 << 20),
-        "Gi" => Some(1 << 30),
-        _ => None,
-    };
-    unit.and_then(|unit| number.parse::<usize>().ok()?.checked_mul(unit))
+    // A size is a Kubernetes quantity that may also be written as in `2 KB` or `64MiB`. As a
+    // quantity `500m` would be half a byte, but whoever writes it means `500M`.
+    let quantity = text.trim_end_matches('B');
+    let (number, unit) = quantity.split_at(quantity.trim_end_matches(char::is_alphabetic).len());
+    let unit = if unit == "K" { "k" } else { unit };
+    parse_nanos(&[number.trim_end(), unit].concat())
+        .filter(|nanos| nanos % NANOS == 0 && !matches!(unit, "m" | "u" | "n"))
+        .and_then(|nanos| usize::try_from(nanos / NANOS).ok())
         .filter(|size| *size > 0)
         .ok_or_else(|| "give a size above zero, such as 4096, 512Ki or 64Mi".into())
 }
@@ -127,8 +124,18 @@ mod tests {
     fn sizes_take_kubernetes_units() {
         assert_eq!(parse_size("64Mi"), Ok(64 << 20));
         assert_eq!(parse_size("2MB"), Ok(2_000_000));
-        assert_eq!(Limits::default().memory, 128 << 20);
-        for bad in ["", "0", "Mi", "-1", "1.5Gi", "99999999999999999999Gi"] {
+        assert_eq!(parse_size("2 KB"), Ok(2000));
+        assert_eq!(parse_size("1.5GiB"), Ok(3 << 29));
+        for bad in [
+            "",
+            "0",
+            "Mi",
+            "-1",
+            "1.5",
+            "2000m",
+            "1 2",
+            "99999999999999999999Gi",
+        ] {
             assert!(parse_size(bad).is_err(), "{bad}");
         }
     }

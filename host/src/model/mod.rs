@@ -1,20 +1,30 @@
-//! The plain types that every other part of the host speaks.
+//! The plain types that all other parts of the host use, and the rules that make each one valid.
 
 mod claim;
 mod description;
 mod device;
 pub mod document;
 mod edits;
+mod inventory_check;
 mod limits;
 mod names;
+pub mod quantity;
+// These are the SDK's own files, reached through a link so that `cargo package` includes them.
+#[path = "../../scaffold/sdk/shared/mod.rs"]
+pub mod shared;
 pub mod text;
 
 pub use claim::*;
 pub use description::*;
 pub use device::*;
 pub use edits::*;
+pub use inventory_check::check_inventory;
 pub use limits::*;
 pub use names::*;
+pub use shared::faults::{Effect, Point};
+pub use shared::names::{
+    is_dns_label, is_dns_subdomain, is_label_key, is_label_name, is_label_value,
+};
 
 /// Fields that pass through the host untouched.
 pub type JsonObject = serde_json::Map<String, serde_json::Value>;

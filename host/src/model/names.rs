@@ -6,6 +6,7 @@ use std::str::FromStr;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
+use super::shared::names::{is_dns_label, is_dns_subdomain, is_driver_name};
 use super::text::quoted;
 
 /// A name that breaks its rule.
@@ -65,7 +66,7 @@ checked_name!(
     DriverName,
     "driver name",
     "use at most 63 lower-case letters, digits, '-' and '.', as in gpu.example.com",
-    |name| name.len() <= 63 && is_dns_subdomain(name)
+    is_driver_name
 );
 
 checked_name!(
@@ -110,25 +111,6 @@ impl Digest {
     pub fn short(&self) -> &str {
         &self.0[..12]
     }
-}
-
-/// Whether `name` is an RFC 1123 label in lower case.
-pub fn is_dns_label(name: &str) -> bool {
-    name.len() <= 63 && is_dns_part(name)
-}
-
-/// Whether `name` is a DNS subdomain as Kubernetes defines it.
-pub fn is_dns_subdomain(name: &str) -> bool {
-    name.len() <= 253 && name.split('.').all(is_dns_part)
-}
-
-fn is_dns_part(part: &str) -> bool {
-    !part.is_empty()
-        && !part.starts_with('-')
-        && !part.ends_with('-')
-        && part
-            .bytes()
-            .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 fn is_uid(uid: &str) -> bool {

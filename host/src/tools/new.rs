@@ -36,7 +36,9 @@ const WIT: Files = embed!("wasdra-sdk/wit/" from "wit/":
 const SDK: Files = embed!("wasdra-sdk/src/" from "sdk/":
     "claim.rs", "description.rs", "device.rs", "driver.rs", "edits.rs", "error.rs", "export.rs",
     "glob.rs", "inventory.rs", "ledger.rs", "lib.rs", "log.rs", "names.rs", "node.rs",
-    "policy.rs", "prepared.rs", "quantity.rs", "settings.rs", "sysfs.rs", "testing/host.rs",
+    "policy.rs", "prepared.rs", "quantity.rs", "settings.rs", "shared/faults.rs",
+    "shared/glob.rs", "shared/json.rs", "shared/mod.rs", "shared/names.rs", "shared/quantity.rs",
+    "sysfs.rs", "testing/host.rs",
     "testing/imports.rs", "testing/mod.rs", "testing/tree.rs", "wasm/convert.rs",
     "wasm/driver.rs", "wasm/imports.rs", "wasm/mod.rs", "wasm/policy.rs"
 );

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use wasdra_sdk::prelude::*;
+use wasdra_sdk::shared::faults::{Effect, Point};
 
-use settings::{Effect, Point, Settings};
+use settings::Settings;
 
 const LABEL: &str = "chaos";
 
@@ -146,8 +147,7 @@ fn action(effect: Effect) -> Action {
         Effect::Taint => "wasdra.local/chaos:NoSchedule",
         _ => "injected by builtin:chaos",
     };
-    let action = Action::new(json!(effect).as_str().unwrap_or_default());
-    action.message(message).label(LABEL)
+    Action::new(effect.as_str()).message(message).label(LABEL)
 }
 
 fn hold(ms: u64) -> Decision {

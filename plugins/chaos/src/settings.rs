@@ -1,9 +1,9 @@
 //! Which faults may strike, where, and how often.
 
 use fastrand::Rng;
-use serde::de::IntoDeserializer;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use wasdra_sdk::prelude::*;
+use wasdra_sdk::shared::faults::{Effect, Point};
 
 const MAX_TIME_MS: u128 = 365 * 24 * 3600 * 1000;
 
@@ -34,54 +34,6 @@ impl Default for Settings {
             drivers: Vec::new(),
             max_delay: Milliseconds(2000),
             period: Milliseconds(30_000),
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Point {
-    GetInfo,
-    NotifyRegistration,
-    Prepare,
-    Unprepare,
-    WatchHealth,
-    Publish,
-    Device,
-    GetOptions,
-    ListAndWatch,
-    PreferredAllocation,
-    Allocate,
-    PreStart,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Effect {
-    Error,
-    RpcError,
-    Delay,
-    Hold,
-    LoseReply,
-    Crash,
-    OmitClaim,
-    ExtraClaim,
-    BadCdiId,
-    Unhealthy,
-    Vanish,
-    Taint,
-}
-
-impl Effect {
-    fn fits(self, point: Point) -> bool {
-        match self {
-            Self::Unhealthy | Self::Vanish | Self::Taint => point == Point::Device,
-            Self::BadCdiId => point == Point::Prepare,
-            Self::OmitClaim | Self::ExtraClaim => {
-                matches!(point, Point::Prepare | Point::Unprepare)
-            }
-            Self::LoseReply => !matches!(point, Point::Device | Point::Publish),
-            _ => point != Point::Device,
         }
     }
 }
@@ -121,11 +73,9 @@ impl Settings {
 
     /// The event's point, if it is one to strike at.
     pub fn point_of(&self, event: &Event) -> Option<Point> {
-        let point: Result<_, serde::de::value::Error> =
-            Point::deserialize(event.point.as_str().into_deserializer());
         let has_driver =
             self.drivers.is_empty() || self.drivers.iter().any(|d| d.0 == event.driver);
-        (point.ok()).filter(|point| has_driver && self.points.contains(point))
+        Point::from_name(&event.point).filter(|point| has_driver && self.points.contains(point))
     }
 
     pub fn effects_at(&self, point: Point) -> Vec<Effect> {

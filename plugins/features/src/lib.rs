@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use wasdra_sdk::prelude::*;
+use wasdra_sdk::shared::names::{is_dns_subdomain, is_label_char};
 
 const MAX_RESCAN_SECONDS: u32 = 86_400;
 
@@ -100,8 +101,7 @@ impl Features {
 
 impl Driver for Features {
     fn describe(&self) -> Result<Description> {
-        let is_dns_label = |part| names::dns_label(part) == part;
-        if self.prefix.len() > 253 || !self.prefix.split('.').all(is_dns_label) {
+        if !is_dns_subdomain(&self.prefix) {
             return Err(Error::setting(
                 "prefix",
                 "give a DNS name, as in example.com",
@@ -142,8 +142,7 @@ impl Driver for Features {
 
 /// `text` as a label's name or value may be: `6.1.0+rpt` becomes `6.1.0_rpt`.
 fn label_text(text: &str) -> String {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    let replaced = text.chars().map(|c| if is_allowed(c) { c } else { '_' });
+    let replaced = text.chars().map(|c| if is_label_char(c) { c } else { '_' });
     let text: String = replaced.take(63).collect();
     text.trim_matches(['-', '_', '.']).to_owned()
 }

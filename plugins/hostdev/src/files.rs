@@ -1,5 +1,7 @@
-//! The node's files, where one that cannot be read counts as absent. Devices are unplugged at any
-//! moment and sysfs then fails in many ways, none of which should cost the other devices.
+//! The node's files. Devices are unplugged at any moment, and sysfs then fails in many ways, none
+//! of which should cost the other devices. So here a file that cannot be read counts as absent.
+//!
+//! Where an absent file would rename a device or make it look safe, use the `try_` functions.
 
 pub use wasdra_sdk::node::file_name as name;
 use wasdra_sdk::node::{self, FileKind, FileResult};
@@ -44,11 +46,16 @@ pub fn ancestors(folder: &str) -> impl Iterator<Item = &str> {
 
 /// The trimmed text of a sysfs attribute, or nothing.
 pub fn attribute(folder: &str, name: &str) -> String {
-    sysfs::text(node::join(folder, name)).unwrap_or_default()
+    try_attribute(folder, name).unwrap_or_default()
 }
 
-/// The last name in the target of a link such as `driver`, or nothing.
-pub fn link_name(folder: &str, link: &str) -> String {
-    let target = node::read_link(node::join(folder, link)).unwrap_or_default();
-    name(&target).to_owned()
+/// Like [`attribute`], but only a file that does not exist counts as absent.
+pub fn try_attribute(folder: &str, name: &str) -> FileResult<String> {
+    Ok(node::optional(sysfs::text(node::join(folder, name)))?.unwrap_or_default())
+}
+
+/// The last name in the target of a link such as `driver`, or nothing if there is no such link.
+pub fn try_link_name(folder: &str, link: &str) -> FileResult<String> {
+    let target = node::optional(node::read_link(node::join(folder, link)))?;
+    Ok(name(&target.unwrap_or_default()).to_owned())
 }

@@ -2,7 +2,7 @@
 
 use wasdra_sdk::node;
 
-use crate::files::{self, ancestors, attribute, link_name};
+use crate::files::{self, ancestors, attribute, try_link_name};
 use crate::scan::Scan;
 use crate::settings::{Group, PciMatch};
 use crate::unit::{Access, Attributes, Member, Unit};
@@ -72,7 +72,10 @@ impl Function {
         attributes.text("vendor", &self.vendor);
         attributes.text("model", &self.device);
         attributes.text("class", &self.class);
-        attributes.text("driver", &link_name(&self.folder, "driver"));
+        attributes.text(
+            "driver",
+            &try_link_name(&self.folder, "driver").unwrap_or_default(),
+        );
         attributes.text("resource.kubernetes.io/pciBusID", self.address());
         add_locality(&mut attributes, &self.folder);
         attributes
@@ -121,14 +124,17 @@ pub fn units(scan: &mut Scan, kind: &str, group: &Group) -> Vec<Unit> {
 
 /// The whole IOMMU group of `first`, if VFIO can hand it out.
 fn vfio_group(first: &Function, matched: &[Function]) -> Result<Unit, String> {
-    let number = link_name(&first.folder, "iommu_group");
+    let number = try_link_name(&first.folder, "iommu_group").map_err(|error| error.message)?;
     if number.is_empty() {
         return Err("it has no IOMMU group; turn the IOMMU on, or give `nodes`".into());
     }
     let folder = format!("{IOMMU_GROUPS}/{number}/devices");
     let mut pci_addresses = Vec::new();
-    for address in files::names(&folder) {
-        let driver = link_name(&format!("{folder}/{address}"), "driver");
+    // A function that cannot be read may be in use by the kernel, so it keeps the group back.
+    for entry in node::list(&folder).map_err(|error| error.message)? {
+        let address = entry.name;
+        let driver = try_link_name(&format!("{folder}/{address}"), "driver");
+        let driver = driver.map_err(|error| error.message)?;
         let is_matched = matched.iter().any(|function| function.address() == address);
         let state = match driver.as_str() {
             // Vendors' variants have names such as mlx5_vfio_pci.

@@ -98,6 +98,13 @@ impl Scan {
             }
             PathType::Device => {
                 let origin = identity::of_node(self, &path, &file);
+                // Under a guessed name, hardware that a claim holds would be offered to a second.
+                let usb = self.usb.get().into_iter().flatten();
+                let mut owners = usb.filter(|device| device.folder == origin.owner);
+                if let Some(cause) = owners.find_map(|device| device.read_error.as_ref()) {
+                    self.notes.insert(format!("{path} is left out: {cause}"));
+                    return None;
+                }
                 (origin, vec![(String::new(), file)])
             }
         };

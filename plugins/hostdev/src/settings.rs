@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use wasdra_sdk::shared::names::{is_dns_label, is_driver_name};
 use wasdra_sdk::{Error, Result};
 
 use crate::pattern::Pattern;
@@ -134,7 +135,6 @@ impl Settings {
             "devices",
             "list at least one, such as {name: fuse, groups: [{paths: [{path: /dev/fuse}]}]}",
         )?;
-        let is_driver_name = |name: &str| name.len() <= 63 && name.split('.').all(is_dns_label);
         require(
             self.domain.as_deref().is_none_or(is_driver_name),
             "domain",
@@ -277,10 +277,4 @@ pub fn require(holds: bool, field: &str, mend: &str) -> Result<()> {
     } else {
         Err(Error::setting(field, mend))
     }
-}
-
-fn is_dns_label(name: &str) -> bool {
-    (1..=63).contains(&name.len())
-        && name.trim_matches('-') == name
-        && (name.bytes()).all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

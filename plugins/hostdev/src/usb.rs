@@ -15,6 +15,8 @@ pub const OWN_NODES: &str = "/dev/bus/usb/*/*";
 pub struct UsbDevice {
     pub folder: String,
     pub identity: String,
+    /// Why the serial number or an ID could not be read. The identity is then unknown.
+    pub read_error: Option<String>,
     vendor: String,
     product: String,
     serial: String,
@@ -43,10 +45,18 @@ pub fn list() -> Vec<UsbDevice> {
 impl UsbDevice {
     fn read(name: &str) -> Option<Self> {
         let folder = node::resolve(format!("{BUS}/{name}")).ok()?;
+        let mut read_error = None;
+        let mut read = |name| {
+            files::try_attribute(&folder, name).unwrap_or_else(|error| {
+                read_error = Some(error.message);
+                String::new()
+            })
+        };
         Some(Self {
-            vendor: attribute(&folder, "idVendor"),
-            product: attribute(&folder, "idProduct"),
-            serial: attribute(&folder, "serial"),
+            vendor: read("idVendor"),
+            product: read("idProduct"),
+            serial: read("serial"),
+            read_error,
             identity: String::new(),
             folder,
         })

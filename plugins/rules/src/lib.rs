@@ -1,20 +1,23 @@
 //! `builtin:rules`: the fault policy that `wasdra fault` edits.
 
+mod active;
+mod device_index;
+mod devices;
 mod filters;
 mod rule;
-mod running;
 mod spec;
 
 use wasdra_sdk::prelude::*;
+use wasdra_sdk::shared::faults::Point;
 
+use active::ActiveRule;
 pub use rule::Rule;
-use running::Running;
 pub use spec::{Settings, parse};
 
 /// The rules in force, in the order of the settings.
 #[derive(Default)]
 pub struct Rules {
-    running: Vec<Running>,
+    active: Vec<ActiveRule>,
     /// Never goes back, so that a script's old ID cannot remove a newer rule.
     last_number: u64,
 }
@@ -30,32 +33,29 @@ impl Policy for Rules {
     fn configure(&mut self, settings: Settings, now_ms: u64) -> Result<()> {
         let wanted = settings.check()?;
         let named: Vec<_> = wanted.iter().filter_map(|(id, _)| id.clone()).collect();
-        let mut old = std::mem::take(&mut self.running);
+        let mut old = std::mem::take(&mut self.active);
         for (id, rule) in wanted {
-            let is_unchanged = |old: &Running| match &id {
+            let is_unchanged = |old: &ActiveRule| match &id {
                 Some(id) => old.id == *id && old.rule == rule,
                 None => old.rule == rule && !named.contains(&old.id),
             };
-            let running = match old.iter().position(is_unchanged) {
+            let active = match old.iter().position(is_unchanged) {
                 Some(position) => old.remove(position),
-                None => Running::new(id.unwrap_or_else(|| self.new_id(&named)), rule, now_ms),
+                None => ActiveRule::new(id.unwrap_or_else(|| self.new_id(&named)), rule, now_ms),
             };
-            self.running.push(running);
+            self.active.push(active);
         }
         Ok(())
     }
 
     fn decide(&mut self, event: &Event) -> Decision {
-        let mut decision = Decision::pass();
-        if event.point == "device" {
-            for rule in self.live_at(event) {
-                rule.strike_devices(event, &mut decision);
-            }
-            return decision;
+        if event.point == Point::Device.as_str() {
+            return devices::decide(self.live_at(event), event);
         }
+        let mut decision = Decision::pass();
         // The host ignores all else in a decision that holds, so holds are settled first, and the
         // other rules count the call only when it is let go.
-        for rule in self.live_at(event).filter(|running| running.rule.holds()) {
+        for rule in self.live_at(event).filter(|active| active.rule.holds()) {
             if event.held_by.is_empty() {
                 rule.strike_call(event, &mut decision);
             } else if event.held_by.contains(&rule.id) {
@@ -63,7 +63,7 @@ impl Policy for Rules {
             }
         }
         if decision.actions.is_empty() {
-            for rule in self.live_at(event).filter(|running| !running.rule.holds()) {
+            for rule in self.live_at(event).filter(|active| !active.rule.holds()) {
                 rule.strike_call(event, &mut decision);
             }
         }
@@ -71,21 +71,17 @@ impl Policy for Rules {
     }
 
     fn report(&mut self, now_ms: u64) -> Value {
-        let faults: Vec<_> = self
-            .running
-            .iter()
-            .map(|rule| rule.report(now_ms))
-            .collect();
+        let faults: Vec<_> = self.active.iter().map(|rule| rule.report(now_ms)).collect();
         json!({ "faults": faults })
     }
 }
 
 impl Rules {
-    fn live_at(&mut self, event: &Event) -> impl Iterator<Item = &mut Running> {
-        self.running.iter_mut().filter(|running| {
-            running.rule.point == event.point
-                && running.rule.filters.has_driver(&event.driver)
-                && !running.has_expired(event.now_ms)
+    fn live_at(&mut self, event: &Event) -> impl DoubleEndedIterator<Item = &mut ActiveRule> {
+        self.active.iter_mut().filter(|active| {
+            active.rule.point.as_str() == event.point
+                && active.rule.filters.has_driver(&event.driver)
+                && !active.has_expired(event.now_ms)
         })
     }
 

@@ -2,23 +2,20 @@
 
 use std::time::Duration;
 
+use wasdra_sdk::shared::faults::{Effect, Point};
+
 use crate::filters::Filters;
 
 /// Where a fault strikes, what it does, and whom it picks.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rule {
-    pub(crate) point: &'static str,
+    pub(crate) point: Point,
     /// A rule has an effect, a delay or both.
     pub(crate) effect: Option<Effect>,
+    /// The text of the error, the reason for ill health, or the taint.
+    pub(crate) message: String,
     pub(crate) delay: Option<Delay>,
     pub(crate) filters: Filters,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Effect {
-    /// As in `wit/policy.wit`.
-    pub name: &'static str,
-    pub message: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -29,7 +26,7 @@ pub struct Delay {
 
 impl Rule {
     pub(crate) fn holds(&self) -> bool {
-        (self.effect.as_ref()).is_some_and(|effect| effect.name == "hold")
+        self.effect == Some(Effect::Hold)
     }
 
     /// What the rule does, for `fault list`.
@@ -41,9 +38,9 @@ impl Rule {
                 format!("delay {least} + up to {jitter}")
             }
         });
-        let effect = self.effect.as_ref().map(|effect| match &*effect.message {
-            "" => effect.name.to_owned(),
-            message => format!("{} \"{message}\"", effect.name),
+        let effect = self.effect.map(|effect| match &*self.message {
+            "" => effect.to_string(),
+            message => format!("{effect} \"{message}\""),
         });
         let parts: Vec<_> = delay.into_iter().chain(effect).collect();
         parts.join(", then ")

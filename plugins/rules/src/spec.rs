@@ -5,38 +5,16 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use wasdra_sdk::prelude::*;
 use wasdra_sdk::settings;
+use wasdra_sdk::shared::faults::{Effect, Point};
+use wasdra_sdk::shared::names::{is_label_name, parse_taint};
 
 use crate::filters::Filters;
-use crate::rule::{Delay, Effect, Rule};
+use crate::rule::{Delay, Rule};
 
 const MAX_RULES: usize = 1000;
 const MAX_MESSAGE_BYTES: usize = 1024;
 const MAX_PATTERN_BYTES: usize = 512;
 const MAX_TIME_MS: u128 = 365 * 24 * 3600 * 1000;
-
-const POINTS: [&str; 12] = [
-    "get-info",
-    "notify-registration",
-    "prepare",
-    "unprepare",
-    "watch-health",
-    "publish",
-    "device",
-    "get-options",
-    "list-and-watch",
-    "preferred-allocation",
-    "allocate",
-    "pre-start",
-];
-pub const CLAIM_POINTS: [&str; 2] = ["prepare", "unprepare"];
-const DEVICE_POINTS: [&str; 6] = [
-    "prepare",
-    "unprepare",
-    "device",
-    "preferred-allocation",
-    "allocate",
-    "pre-start",
-];
 
 /// Reads and checks the policy's settings. Each rule comes with its ID, if it was given one.
 pub fn parse(json: &str) -> Result<Vec<(Option<String>, Rule)>> {
@@ -54,7 +32,7 @@ pub struct Settings {
 #[serde(deny_unknown_fields, default, rename_all = "camelCase")]
 struct Spec {
     id: Option<Text>,
-    point: String,
+    point: Option<Point>,
 
     error: Option<Text>,
     rpc_error: Option<Text>,
@@ -113,18 +91,15 @@ impl Spec {
     }
 
     fn rule(&self) -> Result<Rule> {
-        let point = POINTS.into_iter().find(|point| *point == self.point);
-        let point = point.ok_or_else(|| {
-            // In serde's words, from which the host suggests the likely one.
-            let (found, points) = (&self.point, POINTS.join("`, `"));
-            let message = format!("unknown variant `{found}`, expected one of `{points}`");
-            Error::setting("point", message)
-        })?;
+        let missing = || Error::setting("point", "say where the rule strikes, such as prepare");
+        let point = self.point.ok_or_else(missing)?;
+        let (effect, message) = self.effect(point)?.unzip();
         let rule = Rule {
             point,
-            effect: self.effect()?,
-            delay: self.delay()?,
-            filters: self.filters()?,
+            effect,
+            message: message.unwrap_or_default().to_owned(),
+            delay: self.delay(point)?,
+            filters: self.filters(point)?,
         };
         if rule.effect.is_none() && rule.delay.is_none() {
             bail!("the rule has no effect; give one, such as error, delay or hold");
@@ -132,63 +107,52 @@ impl Spec {
         Ok(rule)
     }
 
-    fn effect(&self) -> Result<Option<Effect>> {
-        let point = self.point.as_str();
-        let (on_devices, on_claims) = (point == "device", CLAIM_POINTS.contains(&point));
-        let on_calls = (!on_devices, "works on calls, not on `device`");
-        let with_reply = (on_calls.0 && point != "publish", "needs a kubelet's call");
-        let on_claims = (on_claims, "works only on `prepare` and `unprepare`");
-        let on_prepare = (point == "prepare", "works only on `prepare`");
-        let on_devices = (on_devices, "works only on the point `device`");
+    /// The one effect other than a delay, with its message.
+    fn effect(&self, point: Point) -> Result<Option<(Effect, &str)>> {
         let flag = |set: bool| set.then_some("");
         let unhealthy = match self.unhealthy.as_deref() {
             Some(word @ ("true" | "false")) => flag(word == "true"),
             message => message,
         };
         let effects = [
-            ("error", "error", self.error.as_deref(), on_calls),
-            ("rpcError", "rpc-error", self.rpc_error.as_deref(), on_calls),
-            ("hold", "hold", flag(self.hold), on_calls),
-            ("loseReply", "lose-reply", flag(self.lose_reply), with_reply),
-            ("crash", "crash", flag(self.crash), on_calls),
-            ("omitClaim", "omit-claim", flag(self.omit_claim), on_claims),
-            (
-                "extraClaim",
-                "extra-claim",
-                flag(self.extra_claim),
-                on_claims,
-            ),
-            ("badCdiId", "bad-cdi-id", flag(self.bad_cdi_id), on_prepare),
-            ("unhealthy", "unhealthy", unhealthy, on_devices),
-            ("vanish", "vanish", flag(self.vanish), on_devices),
-            ("taint", "taint", self.taint.as_deref(), on_devices),
+            ("error", Effect::Error, self.error.as_deref()),
+            ("rpcError", Effect::RpcError, self.rpc_error.as_deref()),
+            ("hold", Effect::Hold, flag(self.hold)),
+            ("loseReply", Effect::LoseReply, flag(self.lose_reply)),
+            ("crash", Effect::Crash, flag(self.crash)),
+            ("omitClaim", Effect::OmitClaim, flag(self.omit_claim)),
+            ("extraClaim", Effect::ExtraClaim, flag(self.extra_claim)),
+            ("badCdiId", Effect::BadCdiId, flag(self.bad_cdi_id)),
+            ("unhealthy", Effect::Unhealthy, unhealthy),
+            ("vanish", Effect::Vanish, flag(self.vanish)),
+            ("taint", Effect::Taint, self.taint.as_deref()),
         ];
-        let mut chosen: Option<Effect> = None;
-        for (field, name, message, (fits, where_it_fits)) in effects {
+        let mut chosen = None;
+        for (field, effect, message) in effects {
             let Some(message) = message else { continue };
-            require(fits, field, where_it_fits)?;
+            require_point(point, field, "works", |point| effect.fits(point))?;
             let too_long = format!("use at most {MAX_MESSAGE_BYTES} bytes");
             require(message.len() <= MAX_MESSAGE_BYTES, field, too_long)?;
-            let message = message.to_owned();
-            if let Some(Effect { name, .. }) = chosen.replace(Effect { name, message }) {
-                let message = format!("the rule already has the effect {name}; add a second rule");
+            if let Some((first, _)) = chosen.replace((effect, message)) {
+                let message = format!("the rule already has the effect {first}; add a second rule");
                 return Err(Error::setting(field, message));
             }
         }
+        // A taint that the API server refuses would stop the whole driver from publishing.
+        let is_taint = |text| parse_taint(text).is_some();
         let taint = "write KEY[=VALUE]:EFFECT, with a label's key and value, \
                      and NoSchedule, NoExecute or None";
         require(self.taint.as_deref().is_none_or(is_taint), "taint", taint)?;
         Ok(chosen)
     }
 
-    fn delay(&self) -> Result<Option<Delay>> {
+    fn delay(&self, point: Point) -> Result<Option<Delay>> {
         let jitter_ms = time_ms("jitter", &self.jitter)?;
         let Some(least_ms) = time_ms("delay", &self.delay)? else {
             require(jitter_ms.is_none(), "jitter", "needs a delay")?;
             return Ok(None);
         };
-        let on_calls = "works on calls, not on `device`";
-        require(self.point != "device", "delay", on_calls)?;
+        require_point(point, "delay", "works", |point| Effect::Delay.fits(point))?;
         require(
             !self.hold,
             "delay",
@@ -200,13 +164,12 @@ impl Spec {
         }))
     }
 
-    fn filters(&self) -> Result<Filters> {
-        let pattern = |field, pattern: &Option<Text>, points: &[&str]| -> Result<_> {
+    fn filters(&self, point: Point) -> Result<Filters> {
+        let pattern = |field, pattern: &Option<Text>, fits: fn(Point) -> bool| -> Result<_> {
             let Some(pattern) = pattern.as_deref() else {
                 return Ok(None);
             };
-            let useless = format!("can match only on {}", points.join(", "));
-            require(points.contains(&self.point.as_str()), field, useless)?;
+            require_point(point, field, "can match", fits)?;
             let size = format!("use 1 to {MAX_PATTERN_BYTES} bytes");
             require(
                 (1..=MAX_PATTERN_BYTES).contains(&pattern.len()),
@@ -222,10 +185,10 @@ impl Spec {
         let for_ms = time_ms("for", &self.lifetime)?;
         require(for_ms != Some(0), "for", "must be at least 1ms")?;
         Ok(Filters {
-            driver: pattern("driver", &self.driver, &POINTS)?,
-            namespace: pattern("namespace", &self.namespace, &CLAIM_POINTS)?,
-            claim: pattern("claim", &self.claim, &CLAIM_POINTS)?,
-            device: pattern("device", &self.device, &DEVICE_POINTS)?,
+            driver: pattern("driver", &self.driver, |_| true)?,
+            namespace: pattern("namespace", &self.namespace, Point::has_claims)?,
+            claim: pattern("claim", &self.claim, Point::has_claims)?,
+            device: pattern("device", &self.device, names_devices)?,
             after: self.after,
             times: self.times,
             percent: self.percent,
@@ -242,6 +205,31 @@ fn require(holds: bool, field: &str, message: impl Into<String>) -> Result<()> {
     Err(Error::setting(field, message))
 }
 
+/// Refuses a field that has no meaning at `point`, and says where it has one.
+fn require_point(
+    point: Point,
+    field: &str,
+    verb: &str,
+    fits: impl Fn(Point) -> bool,
+) -> Result<()> {
+    if fits(point) {
+        return Ok(());
+    }
+    let points = Point::ALL.into_iter().filter(|point| fits(*point));
+    let points: Vec<_> = points.map(Point::as_str).collect();
+    let message = match points[..] {
+        [only] => format!("{verb} only on the point {only}"),
+        _ => format!("{verb} only on the points {}", points.join(", ")),
+    };
+    Err(Error::setting(field, message))
+}
+
+/// Whether the events at `point` list any devices.
+fn names_devices(point: Point) -> bool {
+    use Point::{Allocate, Device, PreStart, PreferredAllocation};
+    point.has_claims() || matches!(point, Device | PreferredAllocation | Allocate | PreStart)
+}
+
 fn time_ms(field: &str, text: &Option<Text>) -> Result<Option<u64>> {
     let Some(text) = text else { return Ok(None) };
     match humantime::parse_duration(text).map(|time| time.as_millis()) {
@@ -251,32 +239,4 @@ fn time_ms(field: &str, text: &Option<Text>) -> Result<Option<u64>> {
             "give a time with its unit and at most a year, such as 250ms, 10s or 5m",
         )),
     }
-}
-
-/// A taint that the API server refuses would stop the whole driver from publishing.
-fn is_taint(text: &str) -> bool {
-    let Some((pair, "NoSchedule" | "NoExecute" | "None")) = text.rsplit_once(':') else {
-        return false;
-    };
-    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-    let is_key = match key.split_once('/') {
-        Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_name(name),
-        None => is_label_name(key),
-    };
-    is_key && (value.is_empty() || is_label_name(value))
-}
-
-fn is_label_name(name: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    name.len() <= 63
-        && name.starts_with(is_plain)
-        && name.ends_with(is_plain)
-        && name.chars().all(|c| is_plain(c) || "-_.".contains(c))
-}
-
-fn is_dns_subdomain(name: &str) -> bool {
-    let is_part = |part: &str| {
-        is_label_name(part) && !part.contains(|c: char| c == '_' || c.is_ascii_uppercase())
-    };
-    name.len() <= 253 && name.split('.').all(is_part)
 }

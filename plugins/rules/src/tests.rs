@@ -213,20 +213,37 @@ fn a_bad_rule_names_its_field_and_leaves_the_earlier_rules_in_force() {
 }
 
 #[test]
-fn only_taints_that_kubernetes_takes_are_accepted() {
-    let accepts = |taint: &str| {
-        let settings = json!({ "rules": [{ "point": "device", "taint": taint }] });
-        parse(&settings.to_string()).is_ok()
-    };
-    assert!(accepts("broken:NoExecute") && accepts("example.com/ecc=On_1:NoSchedule"));
-    for bad in [
-        "k",
-        ":None",
-        "k:Evict",
-        "a b:None",
-        "A/b:None",
-        "k=v=w:None",
-    ] {
-        assert!(!accepts(bad), "{bad}");
+fn a_taint_that_kubernetes_refuses_is_refused() {
+    let rule = |taint| json!([{ "point": "device", "taint": taint }]);
+    let error = configure(&mut policy(rule("k=v:NoExecute")), rule("k:Evict")).unwrap_err();
+    assert_eq!(error.field.as_deref(), Some("rules[0].taint"));
+}
+
+#[test]
+fn rules_that_overlap_give_each_device_each_effect_once() {
+    let mut rules = vec![json!({ "point": "device", "unhealthy": "all" }); 500];
+    rules.extend(vec![
+        json!({ "point": "device", "unhealthy": "early", "device": "gpu-[01]" });
+        496
+    ]);
+    rules.push(json!({ "point": "device", "unhealthy": "late", "device": "gpu-1" }));
+    for taint in ["a:None", "b:None", "b:None"] {
+        rules.push(json!({ "point": "device", "taint": taint, "device": "gpu-2" }));
     }
+    let mut policy = policy(rules.into());
+    let actions = policy.decide(&event("device", 20_000)).actions;
+    let actions: Vec<_> = actions
+        .iter()
+        .map(|a| (a.message.as_str(), a.target))
+        .collect();
+    let expected = [
+        ("all", None),
+        ("early", Some(0)),
+        ("late", Some(1)),
+        ("a:None", Some(2)),
+        ("b:None", Some(2)),
+    ];
+    assert_eq!(actions, expected);
+    let hits = reported(&mut policy, "hits");
+    assert_eq!((&hits[0], &hits[500]), (&json!(20_000), &json!(2)));
 }

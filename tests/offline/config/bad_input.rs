@@ -50,7 +50,7 @@ fn each_mistake_is_named_with_its_mend() {
         ),
         (
             sim(&["--settings", "typo.yaml"]),
-            &["typo.yaml:2", "did you mean `count`?"],
+            &["typo.yaml:2", "`cuont`", "`count`"],
         ),
         (
             sim(&["--settings-json", r#"{"count": "many"}"#]),

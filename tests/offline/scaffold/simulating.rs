@@ -37,5 +37,5 @@ fn a_misspelt_setting_is_refused_with_its_line_and_the_right_key() {
     let settings = "devices:\n  - count: 1\n  - count: 2\n    capacty: {memory: 1Gi}\n";
     let error = inspect(settings).unwrap_err().to_string();
     assert!(error.contains("sim.yaml:4"), "{error}");
-    assert!(error.contains("did you mean `capacity`"), "{error}");
+    assert!(error.contains("`capacity`"), "{error}");
 }

@@ -88,7 +88,7 @@ pub fn offers(
                     "the pool {} is shared by several nodes, which only DRA can offer",
                     quoted(&pool.name)
                 ));
-            } else if !is_group_name(&device.group) {
+            } else if !crate::model::is_label_value(&device.group) {
                 left_out.insert(format!(
                     "the group {} cannot name a resource: use at most 63 letters, digits and inner '-', '_' and '.'",
                     quoted(&device.group)
@@ -117,15 +117,6 @@ pub fn offers(
         }
     }
     (offers, left_out.into_iter().take(MAX_REASONS).collect())
-}
-
-fn is_group_name(group: &str) -> bool {
-    let is_mark = |c| matches!(c, '-' | '_' | '.');
-    group.len() <= 63
-        && group
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || is_mark(c))
-        && group.trim_matches(is_mark) == group
 }
 
 #[cfg(test)]

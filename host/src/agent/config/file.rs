@@ -4,11 +4,12 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::value::StringDeserializer;
+use serde_json::value::RawValue;
 
 use super::limits::FileLimits;
 use crate::guest::source::ModuleRef;
-use crate::model::document::Document;
+use crate::model::document::{Document, read_limited};
 use crate::model::{Api, Digest, DriverLimits, DriverName, Grants, InvalidName, Limits};
 
 /// Each driver has its own sockets, file watches and API watch.
@@ -71,10 +72,9 @@ struct File {
 struct FileDriver {
     module: ModuleRef,
     name: Option<DriverName>,
-    api: Option<Api>,
+    api: Option<String>,
     sha256: Option<String>,
-    #[serde(default)]
-    settings: Value,
+    settings: Option<Box<RawValue>>,
     grants: Option<Grants>,
     limits: Option<FileLimits>,
 }
@@ -84,27 +84,29 @@ struct FileDriver {
 struct FilePolicy {
     module: ModuleRef,
     sha256: Option<String>,
-    #[serde(default)]
-    settings: Value,
+    settings: Option<Box<RawValue>>,
 }
 
 impl Config {
     /// Reads a config file.
     pub fn read(path: &Path, limits: &Limits) -> Result<Self> {
-        Self::from_document(
-            &Document::read(path, limits)?,
-            path.parent().unwrap_or(Path::new("")),
-        )
+        Self::parse(path, &read_limited(path, limits.config_size)?, limits)
     }
 
-    /// Takes relative module paths to start at `folder`.
-    pub fn from_document(document: &Document, folder: &Path) -> Result<Self> {
+    /// Parses the content of the file at `path`. Relative module paths start at its folder.
+    pub fn parse(path: &Path, bytes: &[u8], limits: &Limits) -> Result<Self> {
+        let document = Document::parse(&path.display().to_string(), bytes, limits)?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let settings_at = |at: &str, json: Option<Box<RawValue>>| {
+            let json = json.as_deref().map_or("{}", RawValue::get);
+            document.part(&format!("{at}.settings"), json)
+        };
         let file: File = document.deserialize()?;
-        let wrong =
+        let error_at =
             |field: &str, message: &str| anyhow::Error::msg(document.explain(Some(field), message));
         let source = |at: &str, module, sha256: Option<String>| -> Result<_> {
             let module = match module {
-                ModuleRef::Stdin => bail!(wrong(
+                ModuleRef::Stdin => bail!(error_at(
                     &format!("{at}.module"),
                     "standard input cannot be used here"
                 )),
@@ -114,12 +116,12 @@ impl Config {
             let pin = sha256.as_deref().map(parse_pin).transpose();
             Ok((
                 module,
-                pin.map_err(|error| wrong(&format!("{at}.sha256"), &error.to_string()))?,
+                pin.map_err(|error| error_at(&format!("{at}.sha256"), &error.to_string()))?,
             ))
         };
 
         if file.drivers.len() > MAX_DRIVERS {
-            bail!(wrong(
+            bail!(error_at(
                 "drivers",
                 &format!("one host runs at most {MAX_DRIVERS} drivers")
             ));
@@ -129,7 +131,7 @@ impl Config {
             let at = format!("drivers[{index}]");
             let (module, sha256) = source(&at, driver.module, driver.sha256)?;
             if driver.name.is_none() && !matches!(module, ModuleRef::Builtin(_)) {
-                bail!(wrong(
+                bail!(error_at(
                     &at,
                     "a driver that is not bundled needs a `name`, such as gpu.example.com"
                 ));
@@ -138,13 +140,20 @@ impl Config {
                 other.name == driver.name && (other.name.is_some() || other.module == module)
             };
             if let Some(first) = config.drivers.iter().position(same) {
-                bail!(wrong(
+                bail!(error_at(
                     &at,
                     &format!("has the same name as drivers[{first}]; give each its own `name`")
                 ));
             }
-            let settings = document.part(&format!("{at}.settings"), driver.settings);
-            let (name, api, grants) = (driver.name, driver.api.unwrap_or_default(), driver.grants);
+            let settings = settings_at(&at, driver.settings);
+            // serde_json would answer an enum of the wrong type with a bare "expected value".
+            let api = driver
+                .api
+                .map(|api| Api::deserialize(StringDeserializer::new(api)));
+            let api = api.transpose().map_err(|error: serde::de::value::Error| {
+                error_at(&format!("{at}.api"), &error.to_string())
+            })?;
+            let (name, api, grants) = (driver.name, api.unwrap_or_default(), driver.grants);
             config.drivers.push(DriverEntry {
                 module,
                 name,
@@ -157,7 +166,7 @@ impl Config {
         }
         if let Some(policy) = file.policy {
             let (module, sha256) = source("policy", policy.module, policy.sha256)?;
-            let settings = document.part("policy.settings", policy.settings);
+            let settings = settings_at("policy", policy.settings);
             config.policy = Some(PolicyEntry {
                 module,
                 sha256,
@@ -165,6 +174,13 @@ impl Config {
             });
         }
         Ok(config)
+    }
+
+    /// The digest of the file that this was parsed from. A config with no entries does not know it.
+    pub fn text_digest(&self) -> Option<&Digest> {
+        let policy = self.policy.iter().map(|policy| &policy.settings);
+        let drivers = self.drivers.iter().map(|driver| &driver.settings);
+        drivers.chain(policy).next()?.text_digest()
     }
 }
 
@@ -180,15 +196,13 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Config> {
-        Config::from_document(
-            &Document::parse("c.yaml", text.as_bytes(), &Limits::default())?,
-            Path::new("/etc/w"),
-        )
+        Config::parse(Path::new("c.yaml"), text.as_bytes(), &Limits::default())
     }
 
     #[test]
     fn a_relative_module_is_found_beside_the_file() {
-        let config = parse("drivers: [{module: a.wasm, name: a.example.com}]").unwrap();
+        let text = b"drivers: [{module: a.wasm, name: a.example.com}]";
+        let config = Config::parse(Path::new("/etc/w/c.yaml"), text, &Limits::default()).unwrap();
         assert_eq!(
             config.drivers[0].module,
             ModuleRef::Path("/etc/w/a.wasm".into())
@@ -243,12 +257,12 @@ mod tests {
             (
                 "drivers:\n- module: builtin:sim\n  setings: {}",
                 "c.yaml:3:",
-                "did you mean `settings`?",
+                "`settings`",
             ),
             (
                 "drivers:\n- module: builtin:sim\n  api: deviceplugin",
                 "c.yaml:3:",
-                "did you mean `device-plugin`?",
+                "`device-plugin`",
             ),
             (
                 "drivers:\n- module: builtin:sim\n  name: GPU",

@@ -2,8 +2,8 @@
 //! guest's text from becoming further lines.
 
 use super::Labels;
-use crate::model::is_dns_subdomain;
 use crate::model::text::quoted;
+use crate::model::{is_dns_subdomain, is_label_name, is_label_value};
 
 const NAME_RULE: &str =
     "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
@@ -27,10 +27,10 @@ fn check(key: &str, value: &str) -> Result<(), String> {
     if is_reserved(prefix) {
         return Err("Kubernetes reserves its prefix; use feature.node.kubernetes.io".into());
     }
-    if !is_name(name) {
+    if !is_label_name(name) {
         return Err(format!("its name must be {NAME_RULE}"));
     }
-    if !value.is_empty() && !is_name(value) {
+    if !is_label_value(value) {
         return Err(format!("its value {} must be {NAME_RULE}", quoted(value)));
     }
     Ok(())
@@ -44,14 +44,6 @@ fn is_reserved(prefix: &str) -> bool {
     within("kubernetes.io")
         && !within("feature.node.kubernetes.io")
         && !within("profile.node.kubernetes.io")
-}
-
-fn is_name(text: &str) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(alphanumeric)
-        && text.ends_with(alphanumeric)
-        && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
 }
 
 #[cfg(test)]

@@ -82,12 +82,13 @@ async fn policy(args: &TopologyArgs, agent: &Agent) -> Result<Vec<Value>> {
     let Some(config) = blocking(read).await? else {
         return Ok(Vec::new());
     };
+    let config: Value = config.deserialize()?;
     let defaults = [
         ("topologyManagerPolicy", "none"),
         ("topologyManagerScope", "container"),
     ];
     let attribute = |(name, default): (&str, &str)| {
-        let value = config.value[name].as_str().filter(|text| !text.is_empty());
+        let value = config[name].as_str().filter(|text| !text.is_empty());
         json!({"name": name, "value": value.unwrap_or(default)})
     };
     Ok(defaults.map(attribute).into())

@@ -8,11 +8,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::cli::output::{self, Format, OutputArgs};
-use crate::cluster::{check_inventory, render_slices};
+use crate::cluster::render_slices;
 use crate::driver::Version;
 use crate::guest::{NoLedger, World};
 use crate::model::text::{lines, one_line};
-use crate::model::{Description, Device, Digest, Inventory, NodeName};
+use crate::model::{Description, Device, Digest, Inventory, NodeName, check_inventory};
 
 use crate::tools::check::{Loaded, Subject};
 

@@ -3,7 +3,7 @@
 use std::io::{Write, stderr};
 use std::ops::Not;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -176,7 +176,7 @@ pub async fn run(host: &AdminClient, command: Command) -> Result<()> {
             rule.retain(|_, value| !value.is_null());
             // The first rule may wait for the guest to be compiled.
             let mut replies = host.send(&Request::AddFault(rule), &[]).await?;
-            let id: String = replies.next().await.map_err(in_terms_of_flags)?;
+            let id: String = replies.next().await?;
             warn_if_not_running(host, driver).await;
             match output.output {
                 Format::Table => print(one_line(&id)),
@@ -212,28 +212,6 @@ async fn warn_if_not_running(host: &AdminClient, driver: Option<String>) {
         let why = one_line(&error.to_string());
         writeln!(stderr(), "warning: the rule may never fire: {why}").ok();
     }
-}
-
-/// The guest blames a setting such as `rules[2].rpcError`, but the user wrote `--rpc-error`.
-fn in_terms_of_flags(error: anyhow::Error) -> anyhow::Error {
-    let text = error.to_string();
-    let blamed = (text.split_once(": rules["))
-        .and_then(|(_, rest)| rest.split_once(']'))
-        .and_then(|(_, rest)| rest.split_once(": "));
-    let Some((field, message)) = blamed else {
-        return error;
-    };
-    let Some(key) = field.strip_prefix('.') else {
-        return anyhow!("{message}");
-    };
-    let mut flag = String::from("--");
-    for letter in key.chars() {
-        if letter.is_ascii_uppercase() {
-            flag.push('-');
-        }
-        flag.push(letter.to_ascii_lowercase());
-    }
-    anyhow!("{flag}: {message}")
 }
 
 /// The policy on one line, and a table of its faults.

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::cluster::quantity;
+use crate::model::quantity;
 
 pub const TAINTS: &str = "devices.taints";
 

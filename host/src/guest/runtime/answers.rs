@@ -14,7 +14,7 @@ use crate::guest::capabilities::imports::check_state;
 use crate::model::text::{clipped, one_line, quoted};
 use crate::model::{
     Description, Device, Grants, Health, HookGrant, Inventory, JsonObject, Limits, MountGrant,
-    Pool, Prepared, PreparedDevice, Selection, is_dns_subdomain,
+    Pool, Prepared, PreparedDevice, Selection, is_label_key, is_label_value,
 };
 
 const MAX_NOTES: usize = 100;
@@ -242,17 +242,7 @@ fn depth(value: &Value) -> usize {
 }
 
 fn is_label(key: &str, value: &str) -> bool {
-    let is_name = |name: &str| {
-        name.len() <= 63
-            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.ends_with(|c: char| c.is_ascii_alphanumeric())
-            && name
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
-    };
-    key.split_once('/')
-        .is_some_and(|(prefix, name)| is_dns_subdomain(prefix) && is_name(name))
-        && (value.is_empty() || is_name(value))
+    key.contains('/') && is_label_key(key) && is_label_value(value)
 }
 
 fn text(text: &str, max_bytes: usize) -> String {

@@ -1,5 +1,6 @@
 //! YAML and JSON as people write them, with errors that name the file, line and field.
 
+mod lines;
 mod yaml;
 
 use std::fs::File;
@@ -12,140 +13,144 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::model::text::{clipped, one_line};
-use crate::model::{JsonObject, Limits};
+use crate::model::{Digest, Limits, shared};
+use lines::Lines;
 
-/// A value that remembers where each of its parts was written.
+/// A value that remembers where each of its parts was written. Clones share it.
+///
+/// The value is kept as JSON text, which is what guests take. A tree of it would need some thirty
+/// times the memory.
 #[derive(Debug, Clone)]
 pub struct Document {
-    pub value: Value,
-    origin: String,
+    json: Arc<str>,
+    origin: Arc<Origin>,
     /// Where the value sits in its file; empty for the whole file.
     prefix: String,
-    lines: Option<Arc<Lines>>,
 }
 
-/// The line of a value, and of its parts by key or index.
-#[derive(Debug, Clone)]
-struct Lines {
-    line: usize,
-    parts: Vec<(Box<str>, Lines)>,
+/// What an error in a document should point at.
+#[derive(Debug)]
+enum Origin {
+    /// Text that a user wrote.
+    Text {
+        name: String,
+        digest: Digest,
+        lines: Lines,
+    },
+    /// A value with no lines.
+    Value { name: String },
+    /// A value whose innermost keys were given as flags.
+    Flags,
 }
 
-impl Lines {
-    /// The line of the deepest part of `path` that exists.
-    fn find(&self, path: &str) -> usize {
-        let path = path.trim_start_matches(['.', '[', ']']);
-        // Keys may hold dots, so the longest key that fits wins.
-        let fitting = self.parts.iter().filter_map(|(key, part)| {
-            let rest = path.strip_prefix(&**key)?;
-            (rest.is_empty() || rest.starts_with(['.', '[', ']'])).then_some((rest, part))
-        });
-        fitting
-            .min_by_key(|(rest, _)| rest.len())
-            .map_or(self.line, |(rest, part)| part.find(rest))
-    }
-}
-
+/// Documents are equal if their values are, wherever those were written.
 impl PartialEq for Document {
     fn eq(&self, other: &Self) -> bool {
-        self.value == other.value
+        Arc::ptr_eq(&self.json, &other.json) || self.json == other.json
     }
 }
+
+impl Eq for Document {}
 
 impl Document {
     /// Reads a file. A pipe works too.
     pub fn read(path: &Path, limits: &Limits) -> Result<Self> {
-        Self::parse(
-            &path.display().to_string(),
-            &read_limited(path, limits.config_size)?,
-            limits,
-        )
+        let bytes = read_limited(path, limits.config_size)?;
+        Self::parse(&path.display().to_string(), &bytes, limits)
     }
 
     /// Parses text that came from `origin`. Text without content is an empty object.
     pub fn parse(origin: &str, bytes: &[u8], limits: &Limits) -> Result<Self> {
-        let origin = one_line(origin);
-        let parsed = yaml::parse(bytes, limits)
-            .map_err(|error| anyhow!("{origin}:{}: {}", error.line, one_line(&error.message)))?;
-        Ok(match parsed {
-            Some((value, lines)) => Self {
-                value,
-                origin,
-                prefix: String::new(),
-                lines: Some(Arc::new(lines)),
+        let name = one_line(origin);
+        let (json, lines) = yaml::parse(bytes, limits)
+            .map_err(|error| anyhow!("{name}:{}: {}", error.line, one_line(&error.message)))?;
+        let digest = Digest::of(bytes);
+        Ok(Self::new(
+            json,
+            Origin::Text {
+                name,
+                digest,
+                lines,
             },
-            None => Self::from_value(&origin, JsonObject::new().into()),
-        })
+        ))
     }
 
     /// Settings that were left out.
     pub fn empty() -> Self {
-        Self::from_value("settings", JsonObject::new().into())
+        Self::from_json("settings", "{}")
+    }
+
+    /// Takes back what [`json`](Self::json) gave, byte for byte and without parsing it.
+    pub fn from_json(origin: &str, json: impl Into<Arc<str>>) -> Self {
+        let name = one_line(origin);
+        Self::new(json, Origin::Value { name })
     }
 
     /// A value with no lines to point at.
     pub fn from_value(origin: &str, value: Value) -> Self {
+        Self::from_json(origin, value.to_string())
+    }
+
+    /// A value that was made from flags. An error in `rules[2].rpcError` names `--rpc-error`.
+    pub fn from_flags(value: &Value) -> Self {
+        Self::new(value.to_string(), Origin::Flags)
+    }
+
+    fn new(json: impl Into<Arc<str>>, origin: Origin) -> Self {
         Self {
-            value,
-            origin: one_line(origin),
+            json: json.into(),
+            origin: Arc::new(origin),
             prefix: String::new(),
-            lines: None,
         }
     }
 
-    /// `value`, which was found at `path` in this document. Null becomes an empty object.
-    pub fn part(&self, path: &str, value: Value) -> Self {
-        let value = if value.is_null() {
-            JsonObject::new().into()
-        } else {
-            value
-        };
+    /// The piece of this document's JSON that was found at `path`.
+    pub fn part(&self, path: &str, json: &str) -> Self {
         Self {
-            value,
+            json: json.into(),
             origin: self.origin.clone(),
             prefix: join(&self.prefix, path),
-            lines: self.lines.clone(),
         }
     }
 
-    /// The value as JSON text.
+    /// The value as JSON with sorted keys and no spaces. Stored versions of a driver are named by
+    /// a hash of this text, so its form must never change.
     pub fn json(&self) -> String {
-        self.value.to_string()
+        self.as_json().to_owned()
+    }
+
+    /// Like [`json`](Self::json), without the copy.
+    pub fn as_json(&self) -> &str {
+        &self.json
+    }
+
+    /// The digest of the whole text that this value was parsed from, if there was any.
+    pub fn text_digest(&self) -> Option<&Digest> {
+        match &*self.origin {
+            Origin::Text { digest, .. } => Some(digest),
+            Origin::Value { .. } | Origin::Flags => None,
+        }
     }
 
     /// The value as a `T`.
     pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_path_to_error::deserialize(&self.value).map_err(|error| {
-            anyhow!(self.explain(Some(&error.path().to_string()), &error.inner().to_string()))
-        })
+        shared::json::parse(&self.json)
+            .map_err(|error| anyhow!(self.explain(error.field.as_deref(), &error.message)))
     }
 
-    /// Puts the file, line and field before `message`, and after it the likely mend for a misspelling.
+    /// Puts the file, line and field before `message`.
     pub fn explain(&self, field: Option<&str>, message: &str) -> String {
-        let mut path = join(&self.prefix, field.unwrap_or_default().trim_matches('.'));
-        let misspelling = Misspelling::in_message(message);
-        if let Some(key) = misspelling.as_ref().filter(|m| m.is_key).map(|m| m.found)
-            && path.rsplit('.').next() != Some(key)
-        {
-            path = join(&path, key);
-        }
-        let mut text = self.origin.clone();
-        if let Some(lines) = self.lines.as_ref().filter(|_| !path.is_empty()) {
-            text += &format!(":{}", lines.find(&path));
-        }
-        if !path.is_empty() {
-            text += &format!(": {}", clipped(&path, 300));
-        }
-        text += &format!(": {}", clipped(message, 2000));
-        if let Some(meant) = misspelling.and_then(|m| m.meant) {
-            text += &format!("; did you mean `{meant}`?");
-        }
-        if message.contains("expected a boolean") {
-            text += "; write true or false";
-        } else if message.contains("expected a string") {
-            text += "; if it is meant as text, put it in quotes";
-        }
-        one_line(&text)
+        let path = join(&self.prefix, field.unwrap_or_default().trim_matches('.'));
+        let shown = clipped(&path, 300);
+        let place = match &*self.origin {
+            Origin::Flags => flag_of(&shown).map_or_else(String::new, |flag| flag + ": "),
+            Origin::Text { name, .. } | Origin::Value { name } if path.is_empty() => {
+                format!("{name}: ")
+            }
+            Origin::Text { name, lines, .. } => format!("{name}:{}: {shown}: ", lines.find(&path)),
+            Origin::Value { name } => format!("{name}: {shown}: "),
+        };
+        one_line(&(place + &clipped(message, 2000)))
     }
 }
 
@@ -162,48 +167,29 @@ pub fn read_limited(path: &Path, limit: usize) -> Result<Vec<u8>> {
 }
 
 fn join(parent: &str, child: &str) -> String {
-    let dot = if parent.is_empty() || child.is_empty() || child.starts_with('[') {
-        ""
+    if parent.is_empty() || child.is_empty() || child.starts_with('[') {
+        format!("{parent}{child}")
     } else {
-        "."
-    };
-    format!("{parent}{dot}{child}")
-}
-
-/// Read from serde's wording, so that guests need no code of their own for suggestions.
-struct Misspelling<'a> {
-    is_key: bool,
-    found: &'a str,
-    meant: Option<&'a str>,
-}
-
-impl<'a> Misspelling<'a> {
-    fn in_message(message: &'a str) -> Option<Self> {
-        let key = message.find("unknown field `");
-        let start = key.or_else(|| message.find("unknown variant `"))?;
-        let mut names = message[start..].split('`').skip(1).step_by(2);
-        let found = names.next()?;
-        let meant = closest(found, names).filter(|_| !message.contains("did you mean"));
-        Some(Self {
-            is_key: key.is_some(),
-            found,
-            meant,
-        })
+        format!("{parent}.{child}")
     }
+}
+
+/// The flag for the innermost key of `path`, unless the path ends above the flags.
+fn flag_of(path: &str) -> Option<String> {
+    let mut flag = String::from("--");
+    for letter in path.rsplit_once('.')?.1.chars() {
+        flag.extend(letter.is_ascii_uppercase().then_some('-'));
+        flag.push(letter.to_ascii_lowercase());
+    }
+    Some(flag)
 }
 
 /// The choice that `found` is most likely a misspelling of.
 pub fn closest<'a>(found: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let plain = |name: &str| clipped(name, 100).to_lowercase().replace(['-', '_'], "");
-    let found = plain(found);
-    let distances = choices
-        .into_iter()
-        .take(200)
-        .map(|choice| (strsim::osa_distance(&found, &plain(choice)), choice));
-    distances
-        .min()
-        .filter(|(distance, _)| *distance <= found.len().div_ceil(3))
-        .map(|(_, choice)| choice)
+    let found = clipped(found, 100).to_lowercase();
+    let distance = |choice| (strsim::osa_distance(&found, choice), choice);
+    let (distance, choice) = choices.into_iter().map(distance).min()?;
+    (distance <= found.len().div_ceil(3)).then_some(choice)
 }
 
 #[cfg(test)]

@@ -6,6 +6,10 @@ fn parse(text: impl AsRef<[u8]>) -> Result<Document> {
     Document::parse("f.yaml", text.as_ref(), &Limits::default())
 }
 
+fn value(text: impl AsRef<[u8]>) -> Value {
+    parse(text).unwrap().deserialize().unwrap()
+}
+
 fn refusal(text: impl AsRef<[u8]>) -> String {
     parse(text).unwrap_err().to_string()
 }
@@ -23,20 +27,14 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         b"{\n\t\"a\": [1,\"b\"]\n}",
         &utf16,
     ] {
-        assert_eq!(
-            parse(text).unwrap().value,
-            json!({"a": [1, "b"]}),
-            "{text:?}"
-        );
+        assert_eq!(value(text), json!({"a": [1, "b"]}), "{text:?}");
     }
-    assert_eq!(parse("# nothing").unwrap().value, json!({}));
+    assert_eq!(value("# nothing"), json!({}));
 }
 
 #[test]
 fn a_number_that_would_lose_its_digits_stays_text() {
-    let value = parse("[0403, 0x0403, 1e10, 1.10, 6001, -2, 1.5, '7', !!str 8, no]")
-        .unwrap()
-        .value;
+    let value = value("[0403, 0x0403, 1e10, 1.10, 6001, -2, 1.5, '7', !!str 8, no]");
     assert_eq!(
         value,
         json!([
@@ -47,10 +45,46 @@ fn a_number_that_would_lose_its_digits_stays_text() {
 
 #[test]
 fn aliases_and_merges_are_expanded() {
-    let value = parse("a: &a {x: 1, y: 2}\nb: {y: 3, <<: *a}")
-        .unwrap()
-        .value;
-    assert_eq!(value["b"], json!({"x": 1, "y": 3}));
+    let text = "a: &a {y: 2, x: 1}\nb: {y: 3, <<: [*a, {x: 4, w: &k z}]}\n*k : *a";
+    assert_eq!(
+        parse(text).unwrap().json(),
+        r#"{"a":{"x":1,"y":2},"b":{"w":"z","x":1,"y":3},"z":{"x":1,"y":2}}"#
+    );
+}
+
+/// Stored versions are named by a hash of this text, which the first release took from serde_json.
+#[test]
+fn the_json_is_what_serde_json_prints_for_the_value() {
+    fn any_text(random: &mut fastrand::Rng) -> String {
+        let parts = [
+            "a", "B", "é", "\"", "\\", "/", "\n", "\u{1}", " ", "1", "🦀",
+        ];
+        (0..random.usize(..4))
+            .map(|_| parts[random.usize(..parts.len())])
+            .collect()
+    }
+    fn any_value(random: &mut fastrand::Rng, depth: u8) -> Value {
+        let count = random.usize(..5);
+        match random.u8(..if depth == 0 { 6 } else { 10 }) {
+            0 => Value::Null,
+            1 => random.bool().into(),
+            2 => random.i64(..).into(),
+            3 => random.u64(..).into(),
+            4 => (f64::from(random.i16(..)) / 8.0).into(),
+            5 => any_text(random).into(),
+            6 => (0..count).map(|_| any_value(random, depth - 1)).collect(),
+            _ => (0..count)
+                .map(|_| (any_text(random), any_value(random, depth - 1)))
+                .collect(),
+        }
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        let value = json!([any_value(&mut random, 3)]);
+        let document = parse(format!("{value:#}")).unwrap();
+        assert_eq!(document.json(), value.to_string());
+        assert_eq!(Document::from_json("kept", document.json()), document);
+    }
 }
 
 #[test]
@@ -58,23 +92,11 @@ fn ambiguous_files_are_refused_with_the_line() {
     assert!(refusal("a: 1\na: 2").starts_with(r#"f.yaml:2: the key "a" is given twice"#));
     assert!(refusal("a: 1\n---\nb: 2").contains("second YAML document begins on line 3"));
     assert!(refusal(b"a: 1\nb: \xe9").starts_with("f.yaml:2: not UTF-8"));
+    assert!(refusal("a: 1\n\0b: 2").starts_with("f.yaml:2: not UTF-8"));
+    assert!(refusal(b"\xff\xfea\0:").starts_with("f.yaml:1: not UTF-8"));
+    assert!(refusal("[a]: 1").contains("a key must be plain text"));
+    assert!(refusal("<<: [1]").contains("takes a mapping"));
     assert!(refusal("a: 1\nb: [").contains("not valid YAML"));
-}
-
-#[test]
-fn a_slip_from_pasting_is_named_on_its_own_line() {
-    for (text, line, cause) in [
-        ("a:\u{a0}1\nb: 2", 1, "no-break space"),
-        ("{\n// why\n\"a\": 1}", 2, "starts with #"),
-        ("```yaml\na: 1\n```", 1, "remove the"),
-        ("a: 1\nb: {path: /dev/tty[US]*}", 2, "in quotes"),
-    ] {
-        let error = refusal(text);
-        assert!(
-            error.starts_with(&format!("f.yaml:{line}:")) && error.contains(cause),
-            "{error}"
-        );
-    }
 }
 
 #[test]
@@ -97,18 +119,29 @@ fn nesting_and_alias_expansion_are_bounded() {
 }
 
 #[test]
-fn a_guests_complaint_gets_its_line_and_a_suggestion() {
-    let file = parse("drivers:\n- settings:\n    a.b: 1\n    cuont: 2\n").unwrap();
-    let settings = file.part(
-        "drivers[0].settings",
-        file.value["drivers"][0]["settings"].clone(),
-    );
+fn a_guests_complaint_gets_the_line_of_its_field() {
+    let text = "---\n---\nbase: &base\n  count: 2\ndrivers:\n- x\n- settings:\n    a: {b: 1}\n    a.b: 1\n    more: *base\n";
+    let settings = parse(text).unwrap().part("drivers[1].settings", "{}");
+    for (field, line) in [
+        ("a", 8),
+        ("a.b", 9),
+        ("more", 10),
+        ("more.count", 4),
+        ("absent", 7),
+    ] {
+        assert_eq!(
+            settings.explain(Some(field), "bad"),
+            format!("f.yaml:{line}: drivers[1].settings.{field}: bad")
+        );
+    }
+}
+
+#[test]
+fn a_complaint_about_flags_names_the_flag() {
+    let flags = Document::from_flags(&json!({}));
     assert_eq!(
-        settings.explain(Some("a.b"), "bad"),
-        "f.yaml:3: drivers[0].settings.a.b: bad"
+        flags.explain(Some("rules[2].rpcError"), "bad"),
+        "--rpc-error: bad"
     );
-    assert_eq!(
-        settings.explain(None, "unknown field `cuont`, expected `count` or `pools`"),
-        "f.yaml:4: drivers[0].settings.cuont: unknown field `cuont`, expected `count` or `pools`; did you mean `count`?"
-    );
+    assert_eq!(flags.explain(Some("rules[2]"), "bad"), "bad");
 }

@@ -8,9 +8,9 @@ use super::direct::{self, Offered};
 use super::report::{Check, Report};
 use super::stage::Stage;
 use super::{CheckOptions, Loaded, Subject, claims, counted, device_plugin};
-use crate::cluster::check_inventory;
 use crate::driver::Version;
 use crate::guest::Trace;
+use crate::model::check_inventory;
 use crate::model::{Api, Inventory};
 use crate::tools::rehearsal::NODE_NAME;
 

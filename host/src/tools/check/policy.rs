@@ -11,8 +11,8 @@ use super::report::{Check, Report};
 use super::{Loaded, Subject, counted};
 use crate::calls::Point;
 use crate::guest::{Action, PolicyClaim, PolicyEvent, PolicyGuest};
-use crate::model::DeviceId;
 use crate::model::text::{clipped, quoted};
+use crate::model::{DeviceId, Effect};
 
 const CONFIGURE: Check = Check {
     name: "configure",
@@ -41,10 +41,6 @@ const BAD_SETTINGS: Check = Check {
 
 const START_MS: u64 = 1_800_000_000_000;
 const ROUNDS: u64 = 20;
-
-const CALL_EFFECTS: [&str; 6] = ["error", "rpc-error", "delay", "hold", "lose-reply", "crash"];
-const CLAIM_EFFECTS: [&str; 3] = ["omit-claim", "extra-claim", "bad-cdi-id"];
-const DEVICE_EFFECTS: [&str; 3] = ["unhealthy", "vanish", "taint"];
 
 struct Policy(Arc<PolicyGuest>);
 
@@ -167,13 +163,10 @@ fn actions(decided: &[Decided]) -> Result<String> {
     for (point, event, actions) in decided {
         for Action { effect, target, .. } in actions {
             let effect = effect.as_str();
-            let (is_known, targets) = match point {
-                Point::Device => (DEVICE_EFFECTS.contains(&effect), event.devices.len()),
-                _ => (
-                    CALL_EFFECTS.contains(&effect)
-                        || point.has_claims() && CLAIM_EFFECTS.contains(&effect),
-                    event.claims.len(),
-                ),
+            let is_known = Effect::from_name(effect).is_some_and(|effect| effect.fits(*point));
+            let targets = match point {
+                Point::Device => event.devices.len(),
+                _ => event.claims.len(),
             };
             ensure!(is_known, "there is no effect {} at {point}", quoted(effect));
             if let Some(target) = *target {

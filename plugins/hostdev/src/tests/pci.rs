@@ -120,3 +120,20 @@ fn with_nodes_each_function_is_a_device_under_its_own_driver() {
         ["/dev/dri/renderD130:/gpu", "/dev/dri/renderD129:/gpu"]
     );
 }
+
+#[test]
+fn a_neighbour_whose_driver_cannot_be_read_keeps_the_group_back() {
+    let tree = card("vfio-pci", "");
+    let wanted = json!({"pci": [{"class": "03"}]});
+    assert_eq!(devices(&host(wanted.clone())).len(), 1);
+    let sound = node::resolve("/sys/bus/pci/devices/0000:41:00.1").unwrap();
+    tree.file(format!("{sound}/driver"), "not a link");
+
+    let inventory = host(wanted).discover().unwrap();
+    assert_eq!(inventory.devices().count(), 0);
+    assert!(
+        inventory.notes[0].contains("0000:41:00.1/driver"),
+        "{:?}",
+        inventory.notes
+    );
+}

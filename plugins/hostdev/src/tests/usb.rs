@@ -124,3 +124,16 @@ fn an_adapter_whose_tty_is_not_there_yet_is_left_out_with_the_reason() {
     assert_eq!(inventory.notes, [note]);
     assert_eq!(inventory.watch, ["/dev"]);
 }
+
+#[test]
+fn an_adapter_whose_serial_cannot_be_read_is_left_out_and_not_renamed() {
+    let (first, second) = (adapter("1-1", 2, "AAA"), adapter("1-2", 3, "BBB"));
+    let tree = machine(&[usb_controller(1), first.tty(0, 0), second.tty(0, 1)]);
+    let before = names(&separate());
+    let serial = node::resolve("/sys/bus/usb/devices/1-2/serial").unwrap();
+    tree.remove(&serial).dir(&serial);
+
+    assert_eq!(names(&separate()), before[..1]);
+    let notes = separate().discover().unwrap().notes.join("\n");
+    assert!(notes.contains("1-2/serial"), "{notes}");
+}

@@ -1,25 +1,14 @@
 //! The paths in grants: `*`, `?` and `[a-z]` within a component, covering all below.
 
-use std::ops::RangeInclusive;
+use anyhow::{Result, ensure};
 
-use anyhow::{Result, bail, ensure};
+use crate::model::shared::glob::{self, Token, tokens};
 
 pub const MAX_PATH_BYTES: usize = 4096;
 
-#[derive(Debug, Clone, PartialEq)]
-enum Token {
-    Char(char),
-    AnyChar,
-    AnyText,
-    Class {
-        ranges: Vec<RangeInclusive<char>>,
-        negated: bool,
-    },
-}
-
 /// An absolute node path that may hold wildcards.
 #[derive(Debug, Clone)]
-pub struct Pattern(Vec<Vec<Token>>);
+pub struct Pattern(Vec<String>);
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self> {
@@ -34,7 +23,8 @@ impl Pattern {
         );
         let components = text.split('/').filter(|name| !name.is_empty()).map(|name| {
             ensure!(name != "." && name != "..", "it may not hold . or ..");
-            tokens(name)
+            tokens(name).try_for_each(check_token)?;
+            Ok(name.to_owned())
         });
         Ok(Self(components.collect::<Result<_>>()?))
     }
@@ -66,105 +56,34 @@ impl Pattern {
                 .0
                 .iter()
                 .zip(&other.0)
-                .all(|(ours, theirs)| matches(ours, theirs))
+                .all(|(ours, theirs)| glob::includes(tokens(ours), tokens(theirs)))
     }
 
     fn agrees_with(&self, path: &[String]) -> bool {
         self.0
             .iter()
             .zip(path)
-            .all(|(ours, name)| matches(ours, &literal(name)))
+            .all(|(ours, name)| glob::name_matches(ours, name))
     }
 }
 
-fn literal(name: &str) -> Vec<Token> {
-    name.chars().map(Token::Char).collect()
+/// Puts each wildcard into a set of its own, where it stands for itself.
+fn literal(name: &str) -> String {
+    name.replace('[', "[[]")
+        .replace('*', "[*]")
+        .replace('?', "[?]")
 }
 
-fn tokens(component: &str) -> Result<Vec<Token>> {
-    let mut tokens = Vec::new();
-    let mut chars = component.chars();
-    while let Some(c) = chars.next() {
-        tokens.push(match c {
-            '*' => Token::AnyText,
-            '?' => Token::AnyChar,
-            '[' => {
-                let Some((class, rest)) = chars.as_str().split_once(']') else {
-                    bail!("a [ is never closed");
-                };
-                chars = rest.chars();
-                class_token(class)?
-            }
-            c => Token::Char(c),
-        });
-    }
-    Ok(tokens)
-}
-
-fn class_token(class: &str) -> Result<Token> {
-    let members = class.strip_prefix(['!', '^']);
-    let chars: Vec<char> = members.unwrap_or(class).chars().collect();
-    let mut rest = chars.as_slice();
-    let mut ranges = Vec::new();
-    while let [first, '-', last, tail @ ..] | [first @ last, tail @ ..] = rest {
-        ensure!(first <= last, "the range {first}-{last} runs backwards");
-        ranges.push(*first..=*last);
-        rest = tail;
-    }
-    ensure!(!ranges.is_empty(), "[] matches nothing");
-    Ok(Token::Class {
-        ranges,
-        negated: members.is_some(),
-    })
-}
-
-impl Token {
-    /// Whether this stands for one character, and for every one that `other` may be.
-    fn includes(&self, other: &Self) -> bool {
-        match (self, other) {
-            (_, Self::AnyText) => false,
-            (Self::AnyChar, _) => true,
-            (Self::Class { ranges, negated }, Self::Char(c)) => {
-                ranges.iter().any(|range| range.contains(c)) != *negated
-            }
-            (
-                Self::Class {
-                    ranges,
-                    negated: false,
-                },
-                Self::Class {
-                    ranges: theirs,
-                    negated: false,
-                },
-            ) => theirs.iter().all(|part| {
-                ranges
-                    .iter()
-                    .any(|range| range.contains(part.start()) && range.contains(part.end()))
-            }),
-            _ => self == other,
+/// Refuses what a guest's pattern may hold, but is surely a mistake in a grant.
+fn check_token(token: Token) -> Result<()> {
+    ensure!(token != Token::Char('['), "a [ is never closed");
+    if let Token::Set { members, .. } = token {
+        ensure!(!members.is_empty(), "[] matches nothing");
+        for (first, last) in glob::ranges(members).map(|range| range.into_inner()) {
+            ensure!(first <= last, "the range {first}-{last} runs backwards");
         }
     }
-}
-
-/// Backtracks only to the last `*`, so the time is at worst the product of the lengths.
-fn matches(pattern: &[Token], text: &[Token]) -> bool {
-    let (mut p, mut t) = (0, 0);
-    let mut last_star = None;
-    while t < text.len() {
-        match (pattern.get(p), last_star) {
-            (Some(Token::AnyText), _) => {
-                p += 1;
-                last_star = Some((p, t));
-            }
-            (Some(token), _) if token.includes(&text[t]) => (p, t) = (p + 1, t + 1),
-            (_, Some((after_star, from))) => {
-                (p, t) = (after_star, from + 1);
-                last_star = Some((p, t));
-            }
-            _ => return false,
-        }
-    }
-    pattern[p..].iter().all(|token| *token == Token::AnyText)
+    Ok(())
 }
 
 #[cfg(test)]
@@ -187,6 +106,14 @@ mod tests {
         ] {
             assert_eq!(grant_covers(pattern, path), covered, "{pattern} {path}");
         }
+    }
+
+    #[test]
+    fn a_literal_path_covers_only_itself() {
+        let path = |name: &str| [name.to_owned()];
+        let pattern = Pattern::literal(&path("[a]*?"));
+        assert!(pattern.covers(&path("[a]*?")));
+        assert!(!pattern.covers(&path("axy")) && !pattern.covers(&path("[a]xy")));
     }
 
     #[test]

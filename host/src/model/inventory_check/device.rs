@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 
-use super::field::{Field, is_label_value};
+use super::field::Field;
 use super::{CounterSets, count_selections, counters};
+use crate::model::shared::names::TAINT_EFFECTS;
 use crate::model::text::quoted;
-use crate::model::{JsonObject, is_dns_subdomain};
+use crate::model::{JsonObject, is_dns_subdomain, is_label_value};
 
 const MAX_ATTRIBUTES_AND_CAPACITIES: usize = 32;
 const MAX_ATTRIBUTE_VALUES: usize = 48;
@@ -176,14 +177,11 @@ fn check_taint(taint: &Field) -> Result<()> {
     taint.child("key").label_key()?;
     let (value, effect) = (taint.child("value"), taint.child("effect"));
     value.require(
-        value.is_absent() || value.text()?.is_empty() || is_label_value(value.text()?),
+        value.is_absent() || is_label_value(value.text()?),
         "use at most 63 letters, digits and inner '-', '_' or '.'",
     )?;
     effect.require(
-        matches!(
-            effect.value.as_str(),
-            Some("NoSchedule" | "NoExecute" | "None")
-        ),
+        TAINT_EFFECTS.iter().any(|known| effect.value == known),
         "use NoSchedule, NoExecute or None",
     )
 }
@@ -213,13 +211,13 @@ fn check_consumptions(list: &Field, sets: &CounterSets) -> Result<()> {
 
 fn check_binding(conditions: Field, failures: Field) -> Result<()> {
     let awaited = conditions.list(MAX_BINDING_CONDITIONS)?;
-    let feared = failures.list(MAX_BINDING_CONDITIONS)?;
+    let failing = failures.list(MAX_BINDING_CONDITIONS)?;
     failures.require(
-        awaited.is_empty() == feared.is_empty(),
+        awaited.is_empty() == failing.is_empty(),
         "give both this and bindingConditions, or neither",
     )?;
     let mut seen = HashSet::new();
-    for condition in awaited.iter().chain(&feared) {
+    for condition in awaited.iter().chain(&failing) {
         condition.require(
             seen.insert(condition.label_key()?),
             "name each condition once",

@@ -1,7 +1,7 @@
-//! The API server's rules for slices, applied before it sees them.
+//! Checks a guest's inventory by the API server's rules for slices, before the server sees it.
 //!
 //! These hold for every supported version. Limits that depend on the version are in
-//! `slices/limits.rs`. A field that is unknown here is left for the server to judge.
+//! `cluster/slices/limits.rs`. A field that is unknown here is left for the server to judge.
 
 mod device;
 mod field;

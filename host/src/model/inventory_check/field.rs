@@ -5,9 +5,8 @@ use std::fmt::Display;
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 
-use crate::cluster::quantity;
 use crate::model::text::{clipped, one_line};
-use crate::model::{JsonObject, is_dns_subdomain};
+use crate::model::{JsonObject, is_label_key, quantity};
 
 pub struct Field<'a> {
     path: String,
@@ -34,13 +33,13 @@ impl<'a> Field<'a> {
     }
 
     pub fn require(&self, holds: bool, rule: impl Display) -> Result<()> {
-        if holds { Ok(()) } else { Err(self.broke(rule)) }
+        if holds { Ok(()) } else { Err(self.error(rule)) }
     }
 
     pub fn text(&self) -> Result<&'a str> {
         self.value
             .as_str()
-            .ok_or_else(|| self.broke("give a string"))
+            .ok_or_else(|| self.error("give a string"))
     }
 
     /// False if absent.
@@ -54,18 +53,13 @@ impl<'a> Field<'a> {
 
     pub fn quantity(&self) -> Result<i128> {
         quantity::nanos(self.value)
-            .ok_or_else(|| self.broke("give a quantity, such as 100 or 80Gi"))
+            .ok_or_else(|| self.error("give a quantity, such as 100 or 80Gi"))
     }
 
     /// A name with an optional `domain/` prefix, as labels, taints and conditions have.
     pub fn label_key(&self) -> Result<&'a str> {
         let key = self.text()?;
-        let is_valid = match key.split_once('/') {
-            Some((domain, name)) => is_dns_subdomain(domain) && is_label_value(name),
-            None => is_label_value(key),
-        };
-        self.require(
-            is_valid,
+        self.require(is_label_key(key),
             "use an optional domain and '/', then 1 to 63 letters, digits and inner '-', '_' or '.'",
         )?;
         Ok(key)
@@ -74,7 +68,7 @@ impl<'a> Field<'a> {
     /// The elements of a list; none if absent.
     pub fn list(&self, limit: usize) -> Result<Vec<Self>> {
         self.require(self.is_absent() || self.value.is_array(), "give a list")?;
-        let elements = crate::cluster::items(self.value);
+        let elements = self.value.as_array().map_or(&[][..], Vec::as_slice);
         self.require(
             elements.len() <= limit,
             format_args!("{} entries, but the limit is {limit}", elements.len()),
@@ -99,16 +93,7 @@ impl<'a> Field<'a> {
             .collect())
     }
 
-    fn broke(&self, rule: impl Display) -> anyhow::Error {
+    fn error(&self, rule: impl Display) -> anyhow::Error {
         anyhow!("{}: {rule}", one_line(&clipped(&self.path, 300)))
     }
-}
-
-/// Whether `value` is a label's value, and not the empty one.
-pub fn is_label_value(value: &str) -> bool {
-    let is_edge = |c: char| c.is_ascii_alphanumeric();
-    value.len() <= 63
-        && value.starts_with(is_edge)
-        && value.ends_with(is_edge)
-        && value.chars().all(|c| is_edge(c) || "-_.".contains(c))
 }

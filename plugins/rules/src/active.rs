@@ -1,17 +1,18 @@
 //! A rule in force: its counts, its clock and its random sequence.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use wasdra_sdk::prelude::*;
+use wasdra_sdk::shared::faults::Effect;
 
 use crate::rule::Rule;
-use crate::spec::CLAIM_POINTS;
 
 /// Effects that strike single claims, and so mean nothing in a call without any.
-const CLAIM_EFFECTS: [&str; 3] = ["error", "omit-claim", "bad-cdi-id"];
+const CLAIM_EFFECTS: [Effect; 3] = [Effect::Error, Effect::OmitClaim, Effect::BadCdiId];
 
-pub struct Running {
+pub struct ActiveRule {
     pub id: String,
     pub rule: Rule,
     expires_ms: Option<u64>,
@@ -44,7 +45,7 @@ impl Tally {
     }
 }
 
-impl Running {
+impl ActiveRule {
     pub fn new(id: String, rule: Rule, now_ms: u64) -> Self {
         Self {
             id,
@@ -87,25 +88,37 @@ impl Running {
         self.ask_again_at_expiry(event, decision);
     }
 
-    /// Gives the same answer for the same list, however often it is asked.
-    pub fn strike_devices(&mut self, event: &Event, decision: &mut Decision) {
+    /// Picks the devices to strike from the positions of those that match. It gives the same
+    /// answer for the same list, however often it is asked.
+    pub fn pick_devices<'a>(&mut self, event: &Event, matching: &'a [u32]) -> Cow<'a, [u32]> {
         let filters = &self.rule.filters;
-        let mut tally = Tally::default();
-        for (position, device) in event.devices.iter().enumerate() {
-            if !filters.has_device(device) {
-                continue;
+        let unspared = matching.get(filters.after as usize..).unwrap_or_default();
+        let most = filters.times.map_or(usize::MAX, |times| times as usize);
+        let picked = match filters.percent {
+            None => Cow::Borrowed(&unspared[..most.min(unspared.len())]),
+            Some(percent) => {
+                // Each draw is seeded by the device's name, so it does not depend on other devices.
+                let mut seed = format!("{} ", filters.seed);
+                let before_name = seed.len();
+                let is_drawn = |position: &u32| {
+                    seed.truncate(before_name);
+                    seed.push_str(&event.devices[*position as usize].name);
+                    Rng::with_seed(names::hash(&seed)).f64() * 100.0 < percent
+                };
+                unspared
+                    .iter()
+                    .copied()
+                    .filter(is_drawn)
+                    .take(most)
+                    .collect()
             }
-            // Seeded by the name, so that a device's lot does not depend on its neighbours.
-            let seed = names::hash(format!("{} {}", filters.seed, device.name));
-            if tally.count(&self.rule, &mut Rng::with_seed(seed)) {
-                let action = self.action().map(|action| action.target(position));
-                decision.actions.extend(action);
-            }
-        }
-        if tally.hits > 0 {
-            self.ask_again_at_expiry(event, decision);
-        }
+        };
+        let tally = Tally {
+            seen: matching.len() as u64,
+            hits: picked.len() as u64,
+        };
         self.devices.insert(event.driver.clone(), tally);
+        picked
     }
 
     pub fn report(&self, now_ms: u64) -> Value {
@@ -131,28 +144,27 @@ impl Running {
     /// The matching claims, `None` alone for the whole call, or nothing if the call does not match.
     fn targets(&self, event: &Event) -> Vec<Option<usize>> {
         let filters = &self.rule.filters;
-        let has_claims = CLAIM_POINTS.contains(&self.rule.point);
+        let has_claims = self.rule.point.has_claims();
         if has_claims && filters.picks_claims() {
             let claims = event.claims.iter().enumerate();
             let claims = claims.filter(|(_, claim)| filters.has_claim(claim, event));
             return claims.map(|(position, _)| Some(position)).collect();
         }
         let matches = if has_claims {
-            let effect = self.rule.effect.as_ref();
-            !(event.claims.is_empty() && effect.is_some_and(|e| CLAIM_EFFECTS.contains(&e.name)))
+            let effect = self.rule.effect;
+            !(event.claims.is_empty() && effect.is_some_and(|e| CLAIM_EFFECTS.contains(&e)))
         } else {
             filters.device.is_none() || event.devices.iter().any(|d| filters.has_device(d))
         };
         if matches { vec![None] } else { Vec::new() }
     }
 
-    fn action(&self) -> Option<Action> {
-        let effect = self.rule.effect.as_ref()?;
-        let action = Action::new(effect.name).message(&effect.message);
+    pub fn action(&self) -> Option<Action> {
+        let action = Action::new(self.rule.effect?.as_str()).message(&self.rule.message);
         Some(action.label(&self.id))
     }
 
-    fn ask_again_at_expiry(&self, event: &Event, decision: &mut Decision) {
+    pub fn ask_again_at_expiry(&self, event: &Event, decision: &mut Decision) {
         if let Some(end) = self.expires_ms {
             *decision = std::mem::take(decision).ask_again_ms(end.saturating_sub(event.now_ms));
         }

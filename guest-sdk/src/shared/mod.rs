@@ -1,0 +1,10 @@
+//! The rules that the host and the guests must agree on.
+//!
+//! The host compiles these same files, so they use nothing else of the SDK. The bundled guests use
+//! them too, but they are no part of the SDK's stable API.
+
+pub mod faults;
+pub mod glob;
+pub mod json;
+pub mod names;
+pub mod quantity;

@@ -1,0 +1,14 @@
+//! Kubernetes quantities by value. The API server respells them: `1024Mi` comes back as `1Gi`.
+
+use serde_json::Value;
+
+use super::shared::quantity::parse_nanos;
+
+/// The quantity in billionths, whether it is written as a string or as a number.
+pub fn nanos(quantity: &Value) -> Option<i128> {
+    match quantity {
+        Value::String(text) => parse_nanos(text),
+        Value::Number(number) => parse_nanos(&number.to_string()),
+        _ => None,
+    }
+}
