@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::anyhow;
 use tokio::time::{sleep, timeout};
 
+use super::clock::now_ms;
 use super::journal::Ticket;
 use super::plan::{Plan, applied};
-use super::policy::now_ms;
 use super::{Faults, LoadedPolicy, Outcome, POLICY_FAILED, POLICY_IGNORED, Point};
 use crate::guest::{Decision, PolicyClaim, PolicyEvent};
 use crate::model::{DeviceId, DriverName, Effect};

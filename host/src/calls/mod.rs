@@ -1,5 +1,6 @@
 //! Fault injection and the journal of calls. A policy guest decides; this only carries it out.
 
+mod clock;
 mod decide;
 mod devices;
 mod gate;
@@ -20,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::model::Point;
 pub use gate::{Call, ClaimAnswers, Gate};
-pub use journal::{Follower, Journal};
+pub use journal::Journal;
 pub use policy::LoadedPolicy;
 pub use record::*;
 

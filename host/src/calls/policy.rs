@@ -1,11 +1,11 @@
 //! A policy guest, with the settings that it runs under.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
+use super::clock::now_ms;
 use crate::guest::source::Module;
 use crate::guest::{Decision, GuestError, PolicyEvent, PolicyGuest, Sandbox};
 use crate::model::Digest;
@@ -79,10 +79,4 @@ impl LoadedPolicy {
 
 fn explained(settings: &Document, error: &GuestError) -> anyhow::Error {
     anyhow!(settings.explain(error.field.as_deref(), &error.message))
-}
-
-/// Milliseconds since 1970.
-pub(super) fn now_ms() -> u64 {
-    let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    u64::try_from(since_1970.as_millis()).unwrap_or(u64::MAX)
 }
