@@ -9,6 +9,7 @@ mod faults;
 mod hostdev;
 mod kubelet;
 mod lifecycle;
+mod plumbing;
 mod sandbox;
 mod scaffold;
 mod ship;

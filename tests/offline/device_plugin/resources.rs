@@ -97,3 +97,19 @@ fn a_held_device_that_vanishes_is_unhealthy_until_it_returns() {
     let _host = sim(&node, one_gpu(), &[]);
     wait_listed(&plugin(&node, GPU), &["gpu-0", "gpu-1!"]);
 }
+
+#[test]
+fn a_device_that_vanishes_stays_listed_until_the_kubelet_says_that_nobody_holds_it() {
+    let node = Node::start();
+    let host = sim(&node, json!({"count": 2}), &[]);
+    let gpus = plugin(&node, GPU);
+    let (folder, away) = (node.kubelet_dir().join("pod-resources"), node.path("away"));
+    std::fs::rename(&folder, &away).unwrap();
+
+    swap(&host, one_gpu());
+    wait_listed(&gpus, &["gpu-0", "gpu-1!"]);
+    host.wait_for_log("cannot list the kubelet's pods");
+
+    std::fs::rename(&away, &folder).unwrap();
+    wait_listed(&gpus, &["gpu-0"]);
+}

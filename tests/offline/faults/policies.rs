@@ -110,7 +110,7 @@ fn a_policy_that_traps_or_overruns_lets_calls_pass_and_is_counted() {
     let errors = column(&bench.json("calls --point prepare")["calls"], "policyError");
     assert_has(errors[0].as_str().unwrap(), "panics on purpose");
     assert!(errors[1].is_string());
-    assert_has(&bench.host.log(), "panics on purpose");
+    bench.host.wait_for_log("panics on purpose");
 }
 
 #[test]

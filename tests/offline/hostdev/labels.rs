@@ -92,3 +92,15 @@ fn labels_with_nowhere_to_go_are_a_problem_that_names_the_mend() {
     fs::create_dir(node.path("nfd")).unwrap();
     wait_until("the file", || node.path(FILE).exists());
 }
+
+#[test]
+fn a_withdrawal_of_labels_that_failed_is_tried_again() {
+    let node = start();
+    let labels = || node.api.node()["metadata"]["labels"].clone();
+    let _host = run(&node, &["--label-node"]);
+    wait_until("the labels", || labels()[MAJOR] == "6");
+
+    node.api.fail("PATCH", "/nodes", 500, 3);
+    remove_driver(&node);
+    wait_until("the labels to go", || labels()[MAJOR].is_null());
+}

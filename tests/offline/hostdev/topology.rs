@@ -86,3 +86,27 @@ fn the_node_resource_topology_is_written_only_when_it_differs() {
     });
     assert_eq!(node.api.writes(OBJECTS), 2);
 }
+
+#[test]
+fn a_failed_write_of_the_node_resource_topology_is_tried_again() {
+    const OBJECTS: &str = "noderesourcetopologies";
+    let node = empty_machine();
+    node.write("root/sys/devices/system/cpu/online", "0-3\n");
+    node.api.fail("POST", OBJECTS, 500, 2);
+    node.api.fail("PUT", OBJECTS, 500, 2);
+    let flags = "--module builtin:sim --publish-topology --topology-interval 50ms";
+    let host = node.run(&flags.split(' ').collect::<Vec<_>>());
+    let object = wait_for("the object", || node.api.list(OBJECTS).pop());
+    let owner = &object["metadata"]["ownerReferences"][0];
+    assert_eq!(owner["uid"], node.api.node()["metadata"]["uid"]);
+
+    host.cli(&[
+        "swap",
+        "builtin:sim",
+        "--settings-json",
+        r#"{"prefix": "nic"}"#,
+    ]);
+    wait_until("the old devices to be withdrawn", || {
+        !node.api.list(OBJECTS)[0].to_string().contains("/gpu")
+    });
+}
