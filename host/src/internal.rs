@@ -20,16 +20,15 @@ pub mod config {
 
 pub mod guest {
     pub use crate::guest::{
-        ClaimStore, Compiled, DriverGuest, GuestContext, GuestError, PolicyEvent, PolicyGuest,
-        Sandbox, SandboxOptions, Turn, World,
+        ClaimStore, Compiled, Description, DriverGuest, GuestContext, GuestError, PolicyEvent,
+        PolicyGuest, Sandbox, SandboxOptions, Turn, World,
     };
 }
 
 pub mod model {
     pub use crate::model::{
-        AnsweredDevice, Api, BoundClaim, ClaimRef, ClaimSource, Description, DeviceId,
-        DeviceStatus, Digest, Edits, FetchError, Health, Inventory, Limits, Prepared, Selection,
-        WIT_VERSION,
+        AnsweredDevice, Api, BoundClaim, ClaimRef, ClaimSource, DeviceId, DeviceStatus, Digest,
+        Edits, FetchError, Health, Inventory, Limits, Prepared, Selection, WIT_VERSION,
     };
 }
 

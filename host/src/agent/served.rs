@@ -15,7 +15,8 @@ use crate::agent::labels::{self, LabelKeeper};
 use crate::calls::Gate;
 use crate::cluster::{PublishGate, PublishStatus, Publisher, Scope};
 use crate::driver::{Driver, Version};
-use crate::model::{Api, Digest, Grants};
+use crate::guest::Grants;
+use crate::model::{Api, Digest};
 use crate::os::sync::lock;
 
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(10);

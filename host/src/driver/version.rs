@@ -8,9 +8,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use crate::agent::config::DriverEntry;
 use crate::claims::ledger::{Kept, KeptVersion};
 use crate::guest::source::{Module, ModuleRef};
-use crate::guest::{DriverGuest, GuestContext, Runner, Sandbox, World, grants_lacking};
+use crate::guest::{
+    Description, DriverGuest, Grants, GuestContext, Runner, Sandbox, World, grants_lacking,
+};
 use crate::model::document::Document;
-use crate::model::{Api, Description, Digest, DriverName, Grants, NodeName};
+use crate::model::{Api, Digest, DriverName, NodeName};
 use crate::os::sync::blocking;
 
 /// The node, as guests learn it.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::os::folder::{Durability, Folder};
+use crate::os::folder::{Durability, Folder, absent_as_none};
 
 const MAX_ENTRIES: usize = 64;
 
@@ -39,26 +39,18 @@ impl CacheFolder {
             let mut entries = Vec::new();
             for entry in fs::read_dir(self.path())? {
                 let entry = entry?;
-                if let Some(found) = unless_absent(entry.metadata())? {
+                if let Some(found) = absent_as_none(entry.metadata())? {
                     entries.push((found.modified()?, entry.path()));
                 }
             }
             entries.sort();
             for (_, path) in entries.iter().rev().skip(MAX_ENTRIES) {
                 // Another host may be pruning too.
-                unless_absent(fs::remove_file(path))?;
+                absent_as_none(fs::remove_file(path))?;
             }
             io::Result::Ok(())
         };
         prune().with_context(|| format!("cannot prune {}", self.path().display()))
-    }
-}
-
-/// Turns "not found" into `None`, and keeps every other error.
-pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }
 

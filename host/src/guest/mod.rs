@@ -12,12 +12,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-pub use capabilities::files::{DeviceKind, STAND_INS_FILE, StandIn, Trace};
-pub use capabilities::grants::{check_grants, grant_covers, grants_lacking};
+pub use capabilities::claim_state::{ClaimStore, NoLedger};
 pub use capabilities::mounts::HeldMounts;
+pub use capabilities::{Grants, Observer, grants_lacking};
+pub use runtime::answers::Description;
 pub use runtime::compiled::{Compiled, World};
 pub use runtime::compiler::{COMPILE_COMMAND, run_compiler_process};
-pub use runtime::driver::{ClaimStore, DriverGuest, GuestContext, NoLedger};
+pub use runtime::driver::{DriverGuest, GuestContext};
 pub use runtime::error::GuestError;
 pub use runtime::policy::{Action, Decision, PolicyClaim, PolicyEvent, PolicyGuest};
 pub use runtime::runner::{MAX_QUEUED_CALLS, Runner, Turn};
@@ -25,7 +26,7 @@ pub use runtime::runner::{MAX_QUEUED_CALLS, Runner, Turn};
 use crate::guest::source::Module;
 use crate::model::Limits;
 use crate::model::text::one_line;
-use capabilities::files::NodeRoot;
+use capabilities::{Backend, Environment};
 use runtime::engine::Runtime;
 use runtime::loader::Loader;
 use runtime::runner::Queues;
@@ -60,26 +61,22 @@ impl Default for SandboxOptions {
 }
 
 /// Compiles modules, and holds what all their instances share.
+#[derive(Clone)]
 pub struct Sandbox {
     runtime: Arc<Runtime>,
-    queues: Queues,
-    root: Arc<NodeRoot>,
+    queues: Arc<Queues>,
     loader: Arc<Loader>,
+    environment: Arc<Environment>,
 }
 
 impl Sandbox {
-    /// Opens the host root. It writes nothing.
+    /// Opens the host root, which may block. It writes nothing.
     pub fn new(options: SandboxOptions) -> Result<Arc<Self>> {
         let runtime = Runtime::new(options.limits)?;
-        let loader = Loader::new(&runtime.engine, &options);
-        let mut protected = options.protected;
-        protected.extend(options.cache_dir.clone());
-        protected.extend(options.precompiled_dir.clone());
-
         Ok(Arc::new(Self {
-            root: Arc::new(NodeRoot::open(&options.host_root, protected)?),
-            loader,
-            queues: Queues::default(),
+            environment: Arc::new(Environment::open(&options)?),
+            loader: Loader::new(&runtime.engine, &options),
+            queues: Arc::default(),
             runtime: Arc::new(runtime),
         }))
     }
@@ -104,24 +101,24 @@ impl Sandbox {
         self.queues.runner(&self.runtime, owner, purpose, limits)
     }
 
-    /// Records, from now on, which grants guests use and which files they make.
-    pub fn trace(&self) -> Arc<Trace> {
-        self.root.start_trace()
+    /// A sandbox like this one, which tells `observer` what its guests do.
+    pub fn with_observer(&self, observer: Arc<dyn Observer>) -> Arc<Self> {
+        let mut sandbox = self.clone();
+        Arc::make_mut(&mut sandbox.environment).observer = Some(observer);
+        Arc::new(sandbox)
     }
 
-    /// From now on guests get a copy of the node, which is filled as they look at it.
-    /// Nothing under the host root is changed after this.
-    pub fn work_on_copy(&self, empty_folder: &Path) -> Result<()> {
-        self.root.start_mirror(empty_folder)
+    /// A sandbox like this one, whose guests work on stand-ins and so cannot change the machine.
+    pub fn with_stand_ins(&self, empty_folder: &Path) -> Result<Arc<Self>> {
+        let mut sandbox = self.clone();
+        Arc::make_mut(&mut sandbox.environment).backends =
+            self.environment.backends.stand_in(empty_folder)?;
+        Ok(Arc::new(sandbox))
     }
 
-    /// Makes the copy usable as a host root of its own.
-    pub fn seal_copy(&self) -> Result<()> {
-        Ok(self
-            .root
-            .mirror()
-            .context("the sandbox works on no copy")?
-            .seal()?)
+    /// Makes the stand-ins' folder usable as a host root of its own. It blocks.
+    pub fn finish_capture(&self) -> Result<()> {
+        self.environment.backends.finish_capture()
     }
 
     /// Counts these resolved node paths as writable mounts until the result is dropped, whatever
@@ -131,7 +128,7 @@ impl Sandbox {
         &self,
         paths: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> HeldMounts {
-        self.root.held_mounts.hold(paths)
+        self.environment.backends.mounts.hold(paths)
     }
 
     /// Makes a module ready to run. Its code is shared for as long as anything uses it.
@@ -143,7 +140,11 @@ impl Sandbox {
             .load(module)
             .await
             .with_context(|| cannot_load(module))?;
-        Ok(Compiled::new(code, &module.origin, self.root.clone()))
+        Ok(Compiled::new(
+            code,
+            &module.origin,
+            self.environment.clone(),
+        ))
     }
 
     /// Compiles a module into a folder that serves as `precompiled_dir`, and gives the file's path.

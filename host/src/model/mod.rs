@@ -1,7 +1,6 @@
 //! The plain types that all other parts of the host use, and the rules that make each one valid.
 
 mod claim;
-mod description;
 mod device;
 pub mod document;
 mod edits;
@@ -15,7 +14,6 @@ pub mod shared;
 pub mod text;
 
 pub use claim::*;
-pub use description::*;
 pub use device::*;
 pub use edits::*;
 pub use inventory_check::check_inventory;

@@ -9,12 +9,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use wasdra::internal::guest::{
-    ClaimStore, Compiled, DriverGuest, GuestContext, GuestError, PolicyGuest, Sandbox,
+    ClaimStore, Compiled, Description, DriverGuest, GuestContext, GuestError, PolicyGuest, Sandbox,
     SandboxOptions, Turn,
 };
-use wasdra::internal::model::{
-    Api, BoundClaim, Description, DeviceId, Inventory, Limits, Prepared,
-};
+use wasdra::internal::model::{Api, BoundClaim, DeviceId, Inventory, Limits, Prepared};
 use wasdra::internal::source::Module;
 
 use crate::support::host::block_on;

@@ -5,5 +5,6 @@ mod code;
 mod edits;
 mod files;
 mod host;
+mod isolated;
 mod limits;
 mod loading;

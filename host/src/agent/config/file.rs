@@ -8,9 +8,10 @@ use serde::de::value::StringDeserializer;
 use serde_json::value::RawValue;
 
 use super::limits::FileLimits;
+use crate::guest::Grants;
 use crate::guest::source::ModuleRef;
 use crate::model::document::{Document, read_limited};
-use crate::model::{Api, Digest, DriverLimits, DriverName, Grants, InvalidName, Limits};
+use crate::model::{Api, Digest, DriverLimits, DriverName, InvalidName, Limits};
 
 /// Each driver has its own sockets, file watches and API watch.
 const MAX_DRIVERS: usize = 100;

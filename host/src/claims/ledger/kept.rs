@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::record::FORMAT;
+use crate::guest::Grants;
 use crate::guest::source::Module;
-use crate::model::{Api, Digest, Grants};
+use crate::model::{Api, Digest};
 use crate::os::folder::{Durability, Folder};
 
 const LAST_GOOD: &str = "last-good.json";

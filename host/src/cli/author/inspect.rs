@@ -10,11 +10,11 @@ use serde_json::Value;
 use crate::cli::output::{self, Format, OutputArgs};
 use crate::cluster::render_slices;
 use crate::driver::Version;
-use crate::guest::{NoLedger, World};
+use crate::guest::{Description, NoLedger, World};
 use crate::model::text::{lines, one_line};
-use crate::model::{Description, Device, Digest, Inventory, NodeName, check_inventory};
+use crate::model::{Device, Digest, Inventory, NodeName, check_inventory};
 
-use crate::tools::check::{Loaded, Subject};
+use crate::tools::check::{DescribedGuest, Subject};
 
 #[derive(clap::Args)]
 pub struct InspectArgs {
@@ -101,7 +101,7 @@ pub async fn run(subject: &Subject, has_settings: bool, args: InspectArgs) -> Re
 
 async fn discover(
     subject: &Subject,
-    loaded: &Loaded,
+    loaded: &DescribedGuest,
     node_name: &NodeName,
 ) -> Result<(Arc<Version>, Inventory)> {
     ensure!(

@@ -1,23 +1,22 @@
 //! A guest's answers, checked and turned into the host's types.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::bindings::{device_types as wit, types};
-use crate::guest::capabilities::files::Files;
-use crate::guest::capabilities::grants::{CompiledGrants, check_edits, check_grants};
-use crate::guest::capabilities::imports::check_state;
+use crate::guest::capabilities::claim_state::check_state;
+use crate::guest::capabilities::{Call, CompiledGrants, Grants};
 use crate::model::text::{clipped, one_line, quoted};
 use crate::model::{
-    Description, Device, Grants, Health, HookGrant, Inventory, JsonObject, Limits, MountGrant,
-    Pool, Prepared, PreparedDevice, Selection, is_label_key, is_label_value,
+    Device, Health, Inventory, JsonObject, Limits, Pool, Prepared, PreparedDevice, Selection,
 };
 
-const MAX_NOTES: usize = 100;
+pub const MAX_NOTES: usize = 100;
 const MAX_WATCHES: usize = 1000;
 const MAX_TEXT_BYTES: usize = 1024;
 /// Well within what the ledger can read back once it has wrapped the value in a record.
@@ -25,28 +24,21 @@ const MAX_JSON_DEPTH: usize = 32;
 /// The longest wait for a rescan, so that no deadline overflows.
 const MAX_RESCAN: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// A guest's answer to `describe`. `wit/common.wit` explains the fields.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Description {
+    pub name: String,
+    pub version: String,
+    pub driver_name: Option<String>,
+    pub grants: Grants,
+    pub needs_unprepare: bool,
+    pub one_at_a_time: bool,
+}
+
 pub fn description(answer: types::Description) -> Result<Description> {
-    let asked = answer.grants;
-    let grants = Grants {
-        read: asked.read,
-        write: asked.write,
-        devices: asked.devices,
-        mounts: (asked.mounts.into_iter())
-            .map(|mount| MountGrant {
-                path: mount.path,
-                writable: mount.writable,
-            })
-            .collect(),
-        hooks: (asked.hooks.into_iter())
-            .map(|hook| HookGrant {
-                path: hook.path,
-                args: hook.args,
-            })
-            .collect(),
-        groups: asked.groups,
-        labels: asked.labels,
-    };
-    check_grants(&grants).context("it asks for a malformed grant")?;
+    let grants = Grants::requested(&answer.grants);
+    CompiledGrants::new(&grants).context("it asks for a malformed grant")?;
     Ok(Description {
         name: text(&answer.name, 128),
         version: text(&answer.version, 128),
@@ -58,14 +50,14 @@ pub fn description(answer: types::Description) -> Result<Description> {
 }
 
 pub fn inventory(
-    answer: wit::Inventory,
+    mut answer: wit::Inventory,
     node_name: &str,
-    rules: &CompiledGrants,
+    call: &Call,
     limits: &Limits,
 ) -> Result<Inventory> {
     let mut json = JsonReader::new(limits);
     let mut pools = Vec::new();
-    for pool in answer.pools {
+    for pool in std::mem::take(&mut answer.pools) {
         let name = if pool.name.is_empty() {
             node_name.to_owned()
         } else {
@@ -85,43 +77,26 @@ pub fn inventory(
         });
     }
 
-    let mut notes = answer.notes;
-    let mut labels = BTreeMap::new();
-    for (key, value) in answer.labels {
-        ensure!(
-            rules.allows_label(&key),
-            "no `labels` grant covers the label {}",
-            quoted(&key)
-        );
-        // A value may come from odd hardware, which should not cost the node its devices.
-        if is_label(&key, &value) {
-            labels.insert(key, value);
-        } else if notes.len() <= MAX_NOTES {
-            notes.push(format!(
-                "left out {}={}, which is not a valid label",
-                quoted(&key),
-                quoted(&value)
-            ));
-        }
-    }
     ensure!(
         answer.watch.len() <= MAX_WATCHES,
         "it watches more than {MAX_WATCHES} paths"
     );
-    Ok(Inventory {
+    let mut inventory = Inventory {
         pools,
-        labels,
-        notes: notes
+        notes: answer
+            .notes
             .iter()
             .take(MAX_NOTES)
             .map(|note| text(note, MAX_TEXT_BYTES))
             .collect(),
-        watch: answer.watch,
+        watch: std::mem::take(&mut answer.watch),
         rescan: answer
             .rescan_ms
             .map(|ms| Duration::from_millis(ms).min(MAX_RESCAN)),
         ..Inventory::default()
-    })
+    };
+    call.accept_inventory(&answer, &mut inventory)?;
+    Ok(inventory)
 }
 
 fn device(device: wit::Device, json: &mut JsonReader) -> Result<Device> {
@@ -172,7 +147,7 @@ pub fn chosen(positions: Vec<u32>, selection: &Selection) -> Result<Vec<u32>> {
 pub fn prepared(
     answer: wit::Prepared,
     device_count: usize,
-    files: &Files,
+    call: &Call,
     limits: &Limits,
 ) -> Result<(Prepared, Option<String>)> {
     let mut json = JsonReader::new(limits);
@@ -189,14 +164,14 @@ pub fn prepared(
         ensure!(slot.is_none(), "device {index} is answered twice");
         let status = status.map(|status| json.object(&status)).transpose();
         *slot = Some(PreparedDevice {
-            edits: check_edits(edits, files)?,
+            edits: call.accept_edits(&edits)?,
             status: status.with_context(|| format!("the status of device {index}"))?,
         });
     }
     answer.state.as_deref().map_or(Ok(()), check_state)?;
     let prepared = Prepared {
         devices: devices.into_iter().map(Option::unwrap_or_default).collect(),
-        edits: check_edits(answer.edits, files)?,
+        edits: call.accept_edits(&answer.edits)?,
     };
     Ok((prepared, answer.state))
 }
@@ -241,10 +216,7 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-fn is_label(key: &str, value: &str) -> bool {
-    key.contains('/') && is_label_key(key) && is_label_value(value)
-}
-
+/// A guest's text as one short line. Escaping lengthens it, so it is clipped again afterwards.
 fn text(text: &str, max_bytes: usize) -> String {
     clipped(&one_line(&clipped(text, max_bytes)), max_bytes)
 }

@@ -17,9 +17,9 @@ use wasmtime::Engine;
 use wasmtime::component::Component;
 
 use super::compiler::MachineCode;
-use crate::guest::cache_folder::{CacheFolder, unless_absent};
+use crate::guest::cache_folder::CacheFolder;
 use crate::model::Digest;
-use crate::os::folder::Folder;
+use crate::os::folder::{Folder, absent_as_none};
 
 const CHECKSUM_BYTES: usize = 32;
 
@@ -56,7 +56,7 @@ impl CodeCache {
         let entry = [checksum(&name, code.bytes()).as_ref(), code.bytes()].concat();
         let path = self.folder.write(&name, &entry)?;
         // Whatever the umask is, a host that runs as another user must be able to read it.
-        unless_absent(fs::set_permissions(&path, Permissions::from_mode(0o644)))
+        absent_as_none(fs::set_permissions(&path, Permissions::from_mode(0o644)))
             .with_context(|| format!("cannot set the mode of {}", path.display()))?;
         Ok(path)
     }
@@ -81,7 +81,7 @@ impl CodeCache {
             let file = rustix::fs::openat(&folder, name, flags | OFlags::NOFOLLOW, Mode::empty())?;
             io::Result::Ok((File::from(folder), File::from(file)))
         };
-        let Some((folder, mut file)) = unless_absent(open())? else {
+        let Some((folder, mut file)) = absent_as_none(open())? else {
             return Ok(None);
         };
         let metadata = file.metadata()?;

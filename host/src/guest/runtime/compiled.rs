@@ -5,19 +5,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
-use wasmtime::component::{Component, HasSelf, Linker};
+use wasmtime::component::{Component, Linker};
 
-use super::bindings::driver::{Driver, DriverPre};
-use super::bindings::policy::{Policy, PolicyPre};
-use super::compiler::brief;
-use super::instance::{self, State};
+use super::bindings::driver::DriverPre;
+use super::bindings::policy::PolicyPre;
+use super::compiler::error_line;
+use super::instance::{self, InstanceState};
 use super::runner::{Runner, Turn};
 use super::{DriverGuest, GuestContext, GuestError, PolicyGuest, answers};
-use crate::guest::capabilities::files::NodeRoot;
-use crate::guest::capabilities::grants::CompiledGrants;
-use crate::guest::capabilities::imports;
+use crate::guest::capabilities::{self, Environment};
+use crate::guest::{Description, Grants};
+use crate::model::WIT_VERSION;
 use crate::model::text::{one_line, quoted};
-use crate::model::{Description, Grants, WIT_VERSION};
 
 /// The kind of a guest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,48 +36,39 @@ impl fmt::Display for World {
 }
 
 /// Machine code with its imports resolved, so that an instance costs little.
-pub struct Code {
-    entry: Entry,
+pub struct LinkedCode {
+    linked: Linked,
     wit_version: String,
 }
 
-enum Entry {
-    Driver(DriverPre<State>),
-    Policy(PolicyPre<State>),
+enum Linked {
+    Driver(DriverPre<InstanceState>),
+    Policy(PolicyPre<InstanceState>),
 }
 
-impl Code {
+impl LinkedCode {
     pub fn link(component: &Component) -> Result<Self> {
         let (world, wit_version) = world_of(component)?;
-        let entry = Self::entry(component, world).map_err(|error| {
+        let linked = Self::link_world(component, world).map_err(|error| {
             anyhow!(
                 "it does not fit the {world} world of wasdra:guest@{WIT_VERSION} ({}); \
                  build it against that WIT, with no other imports than WASI 0.2",
-                brief(&error)
+                error_line(&error)
             )
         })?;
-        Ok(Self { entry, wit_version })
+        Ok(Self {
+            linked,
+            wit_version,
+        })
     }
 
-    fn entry(component: &Component, world: World) -> wasmtime::Result<Entry> {
-        let engine = component.engine();
-        let mut linker = Linker::new(engine);
-        if component
-            .component_type()
-            .imports(engine)
-            .any(|(name, _)| name.starts_with("wasi:"))
-        {
-            imports::add_wasi(&mut linker)?;
-        }
+    fn link_world(component: &Component, world: World) -> wasmtime::Result<Linked> {
+        let mut linker = Linker::new(component.engine());
+        capabilities::link(&mut linker, world, component)?;
+        let linked = linker.instantiate_pre(component)?;
         Ok(match world {
-            World::Driver => {
-                Driver::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
-                Entry::Driver(DriverPre::new(linker.instantiate_pre(component)?)?)
-            }
-            World::Policy => {
-                Policy::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
-                Entry::Policy(PolicyPre::new(linker.instantiate_pre(component)?)?)
-            }
+            World::Driver => Linked::Driver(DriverPre::new(linked)?),
+            World::Policy => Linked::Policy(PolicyPre::new(linked)?),
         })
     }
 }
@@ -108,10 +98,10 @@ fn world_of(component: &Component) -> Result<(World, String)> {
 /// A handle to a compiled module.
 #[derive(Clone)]
 pub struct Compiled {
-    code: Arc<Code>,
+    code: Arc<LinkedCode>,
     pub(in crate::guest) origin: Arc<str>,
 
-    pub(in crate::guest) root: Arc<NodeRoot>,
+    pub(in crate::guest) environment: Arc<Environment>,
 }
 
 impl fmt::Debug for Compiled {
@@ -121,19 +111,23 @@ impl fmt::Debug for Compiled {
 }
 
 impl Compiled {
-    pub(in crate::guest) fn new(code: Arc<Code>, origin: &str, root: Arc<NodeRoot>) -> Self {
+    pub(in crate::guest) fn new(
+        code: Arc<LinkedCode>,
+        origin: &str,
+        environment: Arc<Environment>,
+    ) -> Self {
         Self {
             code,
             origin: one_line(origin).into(),
-            root,
+            environment,
         }
     }
 
     /// Whether the module is a driver or a policy.
     pub fn world(&self) -> World {
-        match self.code.entry {
-            Entry::Driver(_) => World::Driver,
-            Entry::Policy(_) => World::Policy,
+        match self.code.linked {
+            Linked::Driver(_) => World::Driver,
+            Linked::Policy(_) => World::Policy,
         }
     }
 
@@ -147,24 +141,27 @@ impl Compiled {
         let (this, settings) = (self.clone(), settings.to_owned());
         turn.run(move |turn| {
             let mut store = instance::store(turn, this.origin.clone(), turn.memory.clone());
-            let budget = instance::Budget::for_call(turn.limits());
-            let answer = instance::run(turn, &mut store, "describe", budget, |store| match &this
-                .code
-                .entry
-            {
-                Entry::Driver(pre) => {
-                    let guest = pre.instantiate(&mut *store)?;
-                    guest
-                        .wasdra_guest_identity()
-                        .call_describe(store, &settings)
-                }
-                Entry::Policy(pre) => {
-                    let guest = pre.instantiate(&mut *store)?;
-                    guest
-                        .wasdra_guest_identity()
-                        .call_describe(store, &settings)
-                }
-            })??;
+            let time_limit = instance::TimeLimit::for_call(turn.limits());
+            let answer = instance::run(
+                turn,
+                &mut store,
+                "describe",
+                time_limit,
+                |store| match &this.code.linked {
+                    Linked::Driver(pre) => {
+                        let guest = pre.instantiate(&mut *store)?;
+                        guest
+                            .wasdra_guest_identity()
+                            .call_describe(store, &settings)
+                    }
+                    Linked::Policy(pre) => {
+                        let guest = pre.instantiate(&mut *store)?;
+                        guest
+                            .wasdra_guest_identity()
+                            .call_describe(store, &settings)
+                    }
+                },
+            )??;
             answers::description(answer).map_err(|error| GuestError::refused("describe", &error))
         })
         .await
@@ -172,26 +169,28 @@ impl Compiled {
 
     /// The module as a driver that runs with these grants.
     pub fn driver(&self, context: GuestContext, grants: &Grants) -> Result<Arc<DriverGuest>> {
-        let Entry::Driver(pre) = &self.code.entry else {
+        let Linked::Driver(pre) = &self.code.linked else {
             bail!(
                 "{} is a fault policy, not a driver; give it to --policy or `wasdra policy load`",
                 self.origin
             );
         };
-        let rules = Arc::new(CompiledGrants::new(grants).context("the grants are malformed")?);
-        self.root.register(&rules);
+        let grants = self
+            .environment
+            .use_grants(grants)
+            .context("the grants are malformed")?;
         Ok(Arc::new(DriverGuest::new(
             self.clone(),
             pre.clone(),
             context,
-            rules,
+            grants,
         )))
     }
 
     /// The module as a fault policy, whose `runner` must make one call at a time. It has no
     /// instance until its first call.
     pub fn policy(&self, runner: Runner) -> Result<Arc<PolicyGuest>> {
-        let Entry::Policy(pre) = &self.code.entry else {
+        let Linked::Policy(pre) = &self.code.linked else {
             bail!(
                 "{} is a driver, not a fault policy; give it to --module or `wasdra swap`",
                 self.origin

@@ -250,7 +250,7 @@ fn compile(wasm: &[u8]) -> Result<Vec<u8>> {
         ))
     };
     let component = if wasm.starts_with(CORE_MODULE_HEADER) {
-        Cow::Owned(into_component(&engine, wasm).map_err(|error| damaged(brief(&error)))?)
+        Cow::Owned(into_component(&engine, wasm).map_err(|error| damaged(error_line(&error)))?)
     } else {
         Cow::Borrowed(wasm)
     };
@@ -259,7 +259,7 @@ fn compile(wasm: &[u8]) -> Result<Vec<u8>> {
             Some(lack) => anyhow::Error::new(*lack),
             None => CompileFailure::permanent(format!(
                 "it is not valid WebAssembly ({})",
-                brief(&error)
+                error_line(&error)
             ))
             .into(),
         }
@@ -275,6 +275,6 @@ fn into_component(engine: &Engine, core_module: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// The error's causes on one line. They may quote names from the module.
-pub fn brief(error: &impl std::fmt::Display) -> String {
+pub fn error_line(error: &impl std::fmt::Display) -> String {
     one_line(&clipped(&format!("{error:#}").replace('\n', " "), 600))
 }

@@ -12,12 +12,13 @@ use super::bindings::device_types as wit;
 use super::bindings::driver::DriverPre;
 use super::bindings::driver::exports::wasdra::guest::devices::Guest;
 use super::bindings::types;
-use super::instance::{self, Budget, State};
+use super::instance::{self, InstanceState, TimeLimit};
 use super::runner::Turn;
 use super::{Compiled, GuestError, answers, arguments};
-use crate::guest::capabilities::files::Files;
-use crate::guest::capabilities::grants::CompiledGrants;
-use crate::guest::capabilities::imports::Ledger;
+use crate::guest::capabilities::files::{FileError, Files};
+use crate::guest::capabilities::{Call, CompiledGrants};
+use crate::guest::{ClaimStore, NoLedger};
+use crate::model::text::quoted;
 use crate::model::{
     Api, BoundClaim, DriverName, Inventory, NodeName, Prepared, RepeatReason, Selection,
 };
@@ -33,60 +34,26 @@ pub struct GuestContext {
     pub api: Api,
 }
 
-/// The ledger, as one call sees it.
-pub trait ClaimStore: Send + Sync {
-    /// Called before each change to the node. A failure refuses the change.
-    fn before_write(&self) -> Result<()>;
-    /// Stores state for the claim in hand, durably.
-    fn save(&self, state: &str) -> Result<()>;
-    /// The driver's other claims, each with its state.
-    fn other_claims(&self) -> Vec<(Arc<BoundClaim>, Option<String>)>;
-}
-
-/// For a call with no ledger behind it: there are no other claims, and nothing may be changed.
-pub struct NoLedger;
-
-impl ClaimStore for NoLedger {
-    fn before_write(&self) -> Result<()> {
-        anyhow::bail!("this call may not change the node")
-    }
-
-    fn save(&self, _: &str) -> Result<()> {
-        anyhow::bail!("this call has no ledger")
-    }
-
-    fn other_claims(&self) -> Vec<(Arc<BoundClaim>, Option<String>)> {
-        Vec::new()
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Access {
-    Look,
-    Change,
-}
-
 /// A driver with its settings and grants. Calls may run side by side.
 pub struct DriverGuest {
     compiled: Compiled,
-    pre: DriverPre<State>,
-
+    pre: DriverPre<InstanceState>,
     context: GuestContext,
-    rules: Arc<CompiledGrants>,
+    grants: Arc<CompiledGrants>,
 }
 
 impl DriverGuest {
     pub(in crate::guest) fn new(
         compiled: Compiled,
-        pre: DriverPre<State>,
+        pre: DriverPre<InstanceState>,
         context: GuestContext,
-        rules: Arc<CompiledGrants>,
+        grants: Arc<CompiledGrants>,
     ) -> Self {
         Self {
             compiled,
             pre,
             context,
-            rules,
+            grants,
         }
     }
 
@@ -94,28 +61,21 @@ impl DriverGuest {
     pub async fn discover(
         self: &Arc<Self>,
         turn: Turn,
-        ledger: Arc<dyn ClaimStore>,
+        claims: Arc<dyn ClaimStore>,
     ) -> Result<Inventory, GuestError> {
         let this = self.clone();
         turn.run(move |turn| {
-            let answer = this.call(
-                turn,
-                "discover",
-                ledger,
-                Access::Look,
-                |guest, store, context| guest.call_discover(store, context),
-            )?;
-            let inventory = answers::inventory(
+            let call = this.new_call(turn, claims);
+            let (answer, call) = this.run(turn, "discover", call, |guest, store, context| {
+                guest.call_discover(store, context)
+            })?;
+            answers::inventory(
                 answer,
                 this.context.node_name.as_str(),
-                &this.rules,
+                &call,
                 turn.limits(),
             )
-            .map_err(|error| GuestError::refused("discover", &error))?;
-            if let Some(trace) = this.compiled.root.trace() {
-                trace.note_labels(&inventory);
-            }
-            Ok(inventory)
+            .map_err(|error| GuestError::refused("discover", &error))
         })
         .await
     }
@@ -128,15 +88,10 @@ impl DriverGuest {
     ) -> Result<Vec<u32>, GuestError> {
         let this = self.clone();
         turn.run(move |turn| {
-            let answer = this.call(
-                turn,
-                "select",
-                Arc::new(NoLedger),
-                Access::Look,
-                |guest, store, context| {
-                    guest.call_select(store, context, &arguments::selection(&selection))
-                },
-            )?;
+            let call = this.new_call(turn, Arc::new(NoLedger));
+            let (answer, _) = this.run(turn, "select", call, |guest, store, context| {
+                guest.call_select(store, context, &arguments::selection(&selection))
+            })?;
             answers::chosen(answer, &selection)
                 .map_err(|error| GuestError::refused("select", &error))
         })
@@ -147,34 +102,18 @@ impl DriverGuest {
     pub async fn prepare(
         self: &Arc<Self>,
         turn: Turn,
-        ledger: Arc<dyn ClaimStore>,
+        claims: Arc<dyn ClaimStore>,
         claim: Arc<BoundClaim>,
         repeat: Option<(RepeatReason, Option<&str>)>,
     ) -> Result<(Prepared, Option<String>), GuestError> {
         let (this, repeat) = (self.clone(), repeat.map(arguments::repeat));
         turn.run(move |turn| {
-            // A clone, since `ledger` holds the claim's locks and checking the edits may block too.
-            let answer = this.call(
-                turn,
-                "prepare",
-                ledger.clone(),
-                Access::Change,
-                |guest, store, context| {
-                    guest.call_prepare(store, context, &arguments::claim(&claim), repeat.as_ref())
-                },
-            )?;
-            let files = this.files(turn, None);
-            let (prepared, state) =
-                answers::prepared(answer, claim.devices.len(), &files, turn.limits())
-                    .map_err(|error| GuestError::refused("prepare", &error))?;
-            if let Some(trace) = this.compiled.root.trace() {
-                trace.note_edits(&prepared.edits);
-                prepared
-                    .devices
-                    .iter()
-                    .for_each(|device| trace.note_edits(&device.edits));
-            }
-            Ok((prepared, state))
+            let call = this.new_call(turn, claims).allowing_changes();
+            let (answer, call) = this.run(turn, "prepare", call, |guest, store, context| {
+                guest.call_prepare(store, context, &arguments::claim(&claim), repeat.as_ref())
+            })?;
+            answers::prepared(answer, claim.devices.len(), &call, turn.limits())
+                .map_err(|error| GuestError::refused("prepare", &error))
         })
         .await
     }
@@ -183,26 +122,17 @@ impl DriverGuest {
     pub async fn unprepare(
         self: &Arc<Self>,
         turn: Turn,
-        ledger: Arc<dyn ClaimStore>,
+        claims: Arc<dyn ClaimStore>,
         claim: Arc<BoundClaim>,
         state: Option<String>,
     ) -> Result<(), GuestError> {
         let this = self.clone();
         turn.run(move |turn| {
-            this.call(
-                turn,
-                "unprepare",
-                ledger,
-                Access::Change,
-                |guest, store, context| {
-                    guest.call_unprepare(
-                        store,
-                        context,
-                        &arguments::claim(&claim),
-                        state.as_deref(),
-                    )
-                },
-            )
+            let call = this.new_call(turn, claims).allowing_changes();
+            this.run(turn, "unprepare", call, |guest, store, context| {
+                guest.call_unprepare(store, context, &arguments::claim(&claim), state.as_deref())
+            })?;
+            Ok(())
         })
         .await
     }
@@ -217,57 +147,59 @@ impl DriverGuest {
     ) -> Result<T, GuestError> {
         let this = self.clone();
         turn.run(move |turn| {
-            let files = this.files(turn, None);
-            Ok(watch(
-                node_paths
-                    .iter()
-                    .filter_map(|path| files.real_path(path).ok())
-                    .collect(),
-            ))
+            let call = this.new_call(turn, Arc::new(NoLedger));
+            let mut real_paths = Vec::new();
+            for path in &node_paths {
+                match Files::new(&call).and_then(|files| files.real_path(path)) {
+                    Ok(real) => real_paths.push(real),
+                    Err(FileError::Failed(cause)) => {
+                        return Err(GuestError::new(format!(
+                            "cannot watch {}: {cause}",
+                            quoted(path)
+                        )));
+                    }
+                    Err(refusal) => tracing::debug!("not watching {}: {refusal}", quoted(path)),
+                }
+            }
+            Ok(watch(real_paths))
         })
         .await
     }
 
-    fn files(&self, turn: &Turn, changes: Option<Arc<dyn ClaimStore>>) -> Files {
-        let root = self.compiled.root.clone();
-        Files::new(
-            root,
-            self.rules.clone(),
-            turn.clock.clone(),
-            turn.limits().answer_size,
-            changes,
+    fn new_call(&self, turn: &Turn, claims: Arc<dyn ClaimStore>) -> Call {
+        Call::new(
+            turn,
+            self.compiled.environment.clone(),
+            self.grants.clone(),
+            self.context.api,
+            claims,
         )
     }
 
-    fn call<T>(
+    /// Runs one export in a fresh instance. It gives `call` back for checking the answer, which may
+    /// block too and so must keep whatever locks the call's [`ClaimStore`] holds.
+    fn run<T>(
         &self,
         turn: &Turn,
         name: &str,
-        ledger: Arc<dyn ClaimStore>,
-        access: Access,
+        call: Call,
         export: impl FnOnce(
             &Guest,
-            &mut Store<State>,
+            &mut Store<InstanceState>,
             &wit::Context,
         ) -> wasmtime::Result<Result<T, types::Error>>,
-    ) -> Result<T, GuestError> {
-        let changes = access == Access::Change;
+    ) -> Result<(T, Call), GuestError> {
         let mut store = instance::store(
             turn,
             self.context.driver_name.as_str().into(),
             turn.memory.clone(),
         );
-        let state = store.data_mut();
-        state.files = Some(self.files(turn, changes.then(|| ledger.clone())));
-        state.ledger = Some(Ledger {
-            store: ledger,
-            may_save: changes && self.context.api == Api::Dra,
-        });
+        store.data_mut().call = Some(call);
         let answer = instance::run(
             turn,
             &mut store,
             name,
-            Budget::for_call(turn.limits()),
+            TimeLimit::for_call(turn.limits()),
             |store| {
                 let instance = self.pre.instantiate(&mut *store)?;
                 let answer = export(
@@ -282,6 +214,10 @@ impl DriverGuest {
                 Ok(answer)
             },
         )?;
-        Ok(answer?)
+        let call = store
+            .into_data()
+            .call
+            .expect("only this function sets or takes the call");
+        Ok((answer?, call))
     }
 }

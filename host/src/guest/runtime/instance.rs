@@ -7,36 +7,35 @@ use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use super::GuestError;
 use super::clock::CallClock;
-use super::compiler::brief;
+use super::compiler::error_line;
 use super::engine::MAX_STACK_BYTES;
 use super::memory::Lease;
 use super::runner::Turn;
-use crate::guest::capabilities::files::Files;
-use crate::guest::capabilities::imports::{GuestLog, Ledger, Wasi};
+use crate::guest::capabilities::Call;
+use crate::guest::capabilities::log::GuestLog;
+use crate::guest::capabilities::wasi::WasiState;
 use crate::model::Limits;
 use crate::model::format_size;
 
 const MAX_TABLE_ELEMENTS: usize = 200_000;
 
 /// What a guest's imports work on.
-pub struct State {
+pub struct InstanceState {
     pub clock: Arc<CallClock>,
     pub log: GuestLog,
-    /// Absent in `describe` and in a policy.
-    pub files: Option<Files>,
-    /// Absent in `describe` and in a policy.
-    pub ledger: Option<Ledger>,
+    /// Absent in `describe` and in a policy, which reach nothing of the node.
+    pub call: Option<Call>,
     /// Made at first use, since most guests import no WASI.
-    pub wasi: Option<Wasi>,
+    pub wasi: Option<WasiState>,
     name: Arc<str>,
     limiter: Limiter,
 }
 
 /// The time that one call has, and the flag that sets it.
 #[derive(Clone, Copy)]
-pub struct Budget(Duration, &'static str);
+pub struct TimeLimit(Duration, &'static str);
 
-impl Budget {
+impl TimeLimit {
     pub fn for_call(limits: &Limits) -> Self {
         Self(limits.call_time, "--max-call-time")
     }
@@ -53,12 +52,11 @@ impl Budget {
 
 /// Makes the store for one instance, which grows within `memory`. `name` marks the guest's log
 /// lines and metrics.
-pub fn store(turn: &Turn, name: Arc<str>, memory: Arc<Lease>) -> Store<State> {
-    let state = State {
+pub fn store(turn: &Turn, name: Arc<str>, memory: Arc<Lease>) -> Store<InstanceState> {
+    let state = InstanceState {
         clock: turn.clock.clone(),
         log: GuestLog::new(name.clone()),
-        files: None,
-        ledger: None,
+        call: None,
         wasi: None,
         name,
         limiter: Limiter {
@@ -84,62 +82,64 @@ pub fn store(turn: &Turn, name: Arc<str>, memory: Arc<Lease>) -> Store<State> {
     store
 }
 
-/// Runs one call within its budget, and turns a trap into a message that names its cause.
+/// Runs one call within its time limit, and turns a trap into a message that names its cause.
 pub fn run<T>(
     turn: &Turn,
-    store: &mut Store<State>,
+    store: &mut Store<InstanceState>,
     call: &str,
-    budget: Budget,
-    work: impl FnOnce(&mut Store<State>) -> wasmtime::Result<T>,
+    time_limit: TimeLimit,
+    work: impl FnOnce(&mut Store<InstanceState>) -> wasmtime::Result<T>,
 ) -> Result<T, GuestError> {
     let _running = turn.runtime().running();
-    turn.clock.start(budget.0);
+    turn.clock.start(time_limit.0);
     store.data_mut().clock = turn.clock.clone();
     store.data_mut().limiter.clock = turn.clock.clone();
     store.set_epoch_deadline(1);
     let result = work(store);
     // The host's own work on the answer is not the guest's time.
     turn.clock.start(turn.limits().call_time);
-    let last_words = store.data().log.end_call();
+    let last_logged_error = store.data().log.end_call();
     result.map_err(|error| {
         crate::observe::metrics::guest_trap(&store.data().name);
-        GuestError::trap(match broken_limit(&error, &budget, turn.limits()) {
+        GuestError::trap(match broken_limit(&error, &time_limit, turn.limits()) {
             Some(limit) => format!("the guest was stopped in {call}: {limit}"),
             None => {
-                let cause = last_words.unwrap_or_else(|| brief(&error));
+                let cause = last_logged_error.unwrap_or_else(|| error_line(&error));
                 format!("the guest crashed in {call}: {cause}")
             }
         })
     })
 }
 
-fn broken_limit(error: &wasmtime::Error, budget: &Budget, limits: &Limits) -> Option<String> {
-    if let Some(TooBig(message)) = error.downcast_ref() {
+fn broken_limit(
+    error: &wasmtime::Error,
+    time_limit: &TimeLimit,
+    limits: &Limits,
+) -> Option<String> {
+    if let Some(OverMemoryLimit(message)) = error.downcast_ref() {
         return Some(message.clone());
     }
     match error.downcast_ref::<Trap>() {
-        Some(Trap::Interrupt) => Some(budget.overrun()),
+        Some(Trap::Interrupt) => Some(time_limit.overrun()),
         Some(Trap::StackOverflow) => Some(format!(
             "it overflowed its stack of {}",
             format_size(MAX_STACK_BYTES)
         )),
-        // wasmtime does not export this error's type.
-        _ => error
-            .root_cause()
-            .to_string()
-            .contains("fuel allocated for hostcalls")
-            .then(|| {
-                format!(
-                    "it handed over more than the size limit of {} (--max-answer-size)",
-                    format_size(limits.answer_size)
-                )
-            }),
+        Some(_) => None,
+        None if error.is::<wasmtime_wasi::I32Exit>() => None,
+        // wasmtime has no public error type for a value that is too large, so that cannot be told
+        // from the other values that it refuses.
+        None => Some(format!(
+            "it handed over something invalid, or more than the size limit of {} (--max-answer-size): {}",
+            format_size(limits.answer_size),
+            error_line(error)
+        )),
     }
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct TooBig(String);
+struct OverMemoryLimit(String);
 
 /// Bounds the sum of an instance's memories and tables, since a component may have several.
 struct Limiter {
@@ -161,7 +161,7 @@ impl ResourceLimiter for Limiter {
         let total = self.memory.saturating_add(desired.saturating_sub(current));
         if total > self.max_memory {
             let limit = format_size(self.max_memory);
-            return Err(TooBig(format!(
+            return Err(OverMemoryLimit(format!(
                 "it needs more than the memory limit of {limit} (--max-memory)"
             ))
             .into());
@@ -172,7 +172,7 @@ impl ResourceLimiter for Limiter {
         if !self.lease.grow(total, &self.clock) {
             let message =
                 "other calls held the memory that it needs for too long (--max-total-memory)";
-            return Err(TooBig(message.into()).into());
+            return Err(OverMemoryLimit(message.into()).into());
         }
         self.memory = total;
         Ok(true)
@@ -188,7 +188,7 @@ impl ResourceLimiter for Limiter {
             .table_elements
             .saturating_add(desired.saturating_sub(current));
         if self.table_elements > MAX_TABLE_ELEMENTS {
-            return Err(TooBig(format!(
+            return Err(OverMemoryLimit(format!(
                 "it needs more than {MAX_TABLE_ELEMENTS} table elements"
             ))
             .into());

@@ -11,7 +11,7 @@ use futures::future::{BoxFuture, WeakShared};
 use wasmtime::Engine;
 
 use super::cache::CodeCache;
-use super::compiled::Code;
+use super::compiled::LinkedCode;
 use super::compiler::{CompileFailure, Compiler, MachineCode};
 use crate::guest::SandboxOptions;
 use crate::guest::source::Module;
@@ -34,8 +34,8 @@ pub struct Loader {
 
 /// Both references are weak. A load ends when nobody waits for it, and code goes when nobody runs it.
 enum Progress {
-    Loading(WeakShared<BoxFuture<'static, Result<Arc<Code>, String>>>),
-    Loaded(Weak<Code>),
+    Loading(WeakShared<BoxFuture<'static, Result<Arc<LinkedCode>, String>>>),
+    Loaded(Weak<LinkedCode>),
 }
 
 impl Loader {
@@ -56,7 +56,7 @@ impl Loader {
     }
 
     /// Dropping the future cancels the load, unless another caller waits for the same module.
-    pub async fn load(self: &Arc<Self>, module: &Module) -> Result<Arc<Code>> {
+    pub async fn load(self: &Arc<Self>, module: &Module) -> Result<Arc<LinkedCode>> {
         ensure!(
             module.bytes.len() <= self.max_module_size,
             "it is larger than the limit of {}; raise --max-module-size",
@@ -96,7 +96,7 @@ impl Loader {
         blocking(move || cache.write(&digest, &machine_code)).await
     }
 
-    async fn load_and_record(self: Arc<Self>, module: Module) -> Result<Arc<Code>, String> {
+    async fn load_and_record(self: Arc<Self>, module: Module) -> Result<Arc<LinkedCode>, String> {
         let result = self.read_or_compile(&module).await.map(Arc::new);
         match &result {
             Ok(code) => {
@@ -107,10 +107,16 @@ impl Loader {
         result.map_err(|error| format!("{error:#}"))
     }
 
-    async fn read_or_compile(&self, module: &Module) -> Result<Code> {
+    async fn read_or_compile(&self, module: &Module) -> Result<LinkedCode> {
         for cache in self.precompiled.iter().chain(&self.cache) {
             let (cache, digest) = (cache.clone(), module.digest.clone());
-            let read = move || cache.read(&digest).as_ref().map(Code::link).transpose();
+            let read = move || {
+                cache
+                    .read(&digest)
+                    .as_ref()
+                    .map(LinkedCode::link)
+                    .transpose()
+            };
             if let Some(code) = blocking(read).await? {
                 return Ok(code);
             }
@@ -135,7 +141,7 @@ impl Loader {
     }
 
     /// Compiles and links the module, unless an earlier attempt shows that to be a waste.
-    async fn compile(&self, module: &Module) -> Result<(MachineCode, Code), CompileFailure> {
+    async fn compile(&self, module: &Module) -> Result<(MachineCode, LinkedCode), CompileFailure> {
         {
             let mut failures = lock(&self.failures);
             failures.retain(|(_, failure)| !failure.may_retry());
@@ -156,11 +162,11 @@ impl Loader {
     async fn compile_and_link(
         &self,
         module: &Module,
-    ) -> Result<(MachineCode, Code), CompileFailure> {
+    ) -> Result<(MachineCode, LinkedCode), CompileFailure> {
         let machine_code = self.compiler.compile(module.bytes.clone()).await?;
         let (engine, began) = (self.engine.clone(), Instant::now());
         let link = move || {
-            let linked = Code::link(&machine_code.load(&engine)?);
+            let linked = LinkedCode::link(&machine_code.load(&engine)?);
             Ok(linked
                 .map(|code| (machine_code, code))
                 .map_err(CompileFailure::permanent))

@@ -8,7 +8,7 @@ use wasmtime::Store;
 use super::GuestError;
 use super::bindings::faults as wit;
 use super::bindings::policy::{Policy, PolicyPre};
-use super::instance::{self, Budget, State};
+use super::instance::{self, InstanceState, TimeLimit};
 use super::runner::{Runner, Turn};
 use crate::model::{DeviceId, Limits};
 use crate::os::sync::lock;
@@ -55,7 +55,7 @@ pub struct Decision {
 }
 
 struct Instance {
-    store: Store<State>,
+    store: Store<InstanceState>,
     policy: Policy,
 }
 
@@ -63,7 +63,7 @@ struct Instance {
 /// After a trap the next call gets a new one, with the last settings that were accepted.
 pub struct PolicyGuest {
     origin: Arc<str>,
-    pre: PolicyPre<State>,
+    pre: PolicyPre<InstanceState>,
     runner: Runner,
     settings: Mutex<Option<String>>,
     instance: Mutex<Option<Instance>>,
@@ -72,7 +72,7 @@ pub struct PolicyGuest {
 impl PolicyGuest {
     pub(in crate::guest) fn new(
         origin: Arc<str>,
-        pre: PolicyPre<State>,
+        pre: PolicyPre<InstanceState>,
         runner: Runner,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -94,7 +94,7 @@ impl PolicyGuest {
         self.call(
             "configure",
             now_ms,
-            Budget::for_call,
+            TimeLimit::for_call,
             move |guest, store| {
                 let accepted = guest.call_configure(store, &settings, now_ms)?;
                 Ok(accepted.map(|()| *lock(&this.settings) = Some(settings)))
@@ -109,7 +109,7 @@ impl PolicyGuest {
         self.call(
             "decide",
             event.now_ms,
-            Budget::for_decision,
+            TimeLimit::for_decision,
             move |guest, store| {
                 let decision = guest.call_decide(store, &(&event).into())?;
                 Ok(Decision {
@@ -126,7 +126,7 @@ impl PolicyGuest {
         self.call(
             "report",
             now_ms,
-            Budget::for_decision,
+            TimeLimit::for_decision,
             move |guest, store| guest.call_report(store, now_ms),
         )
         .await
@@ -136,8 +136,10 @@ impl PolicyGuest {
         self: &Arc<Self>,
         name: &'static str,
         now_ms: u64,
-        budget: fn(&Limits) -> Budget,
-        export: impl FnOnce(&wit::Guest, &mut Store<State>) -> wasmtime::Result<T> + Send + 'static,
+        time_limit: fn(&Limits) -> TimeLimit,
+        export: impl FnOnce(&wit::Guest, &mut Store<InstanceState>) -> wasmtime::Result<T>
+        + Send
+        + 'static,
     ) -> Result<T, GuestError> {
         let turn = tokio::time::timeout(MAX_WAIT_FOR_TURN, self.runner.turn()).await;
         let turn = turn.map_err(|_| {
@@ -149,9 +151,10 @@ impl PolicyGuest {
             let kept = lock(&this.instance).take();
             let Instance { mut store, policy } =
                 kept.map_or_else(|| this.start(turn, now_ms), Ok)?;
-            let answer = instance::run(turn, &mut store, name, budget(turn.limits()), |store| {
-                export(policy.wasdra_guest_faults(), store)
-            })?;
+            let answer =
+                instance::run(turn, &mut store, name, time_limit(turn.limits()), |store| {
+                    export(policy.wasdra_guest_faults(), store)
+                })?;
             *lock(&this.instance) = Some(Instance { store, policy });
             Ok(answer)
         })
@@ -166,7 +169,7 @@ impl PolicyGuest {
             turn,
             &mut store,
             "configure",
-            Budget::for_call(turn.limits()),
+            TimeLimit::for_call(turn.limits()),
             |store| {
                 let policy = self.pre.instantiate(&mut *store)?;
                 let configured = match &settings {

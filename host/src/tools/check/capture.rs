@@ -31,7 +31,8 @@ pub async fn capture(subject: &Subject, folder: &Path) -> Result<Captured> {
         "{} is not empty; name a new folder",
         folder.display()
     );
-    subject.sandbox.work_on_copy(folder)?;
+    let copying = subject.in_sandbox(subject.sandbox.with_stand_ins(folder)?);
+    let version = copying.driver(&loaded, NODE_NAME.parse()?, BOOT_ID).await?;
     let devices = direct::offered(&direct::discover(&version).await?);
     for device in devices.chunks(1) {
         let (turn, claim) = (
@@ -45,20 +46,16 @@ pub async fn capture(subject: &Subject, folder: &Path) -> Result<Captured> {
             .await
             .ok();
     }
-    subject
+    copying
         .sandbox
-        .seal_copy()
+        .finish_capture()
         .with_context(|| format!("cannot write to {}", folder.display()))?;
 
     let options = SandboxOptions {
         host_root: folder.into(),
         ..subject.options.clone()
     };
-    let replay = Subject {
-        sandbox: Sandbox::new(options.clone())?,
-        options,
-        ..subject.clone()
-    };
+    let replay = subject.in_sandbox(Sandbox::new(options)?);
     let replayed =
         direct::discover(&replay.driver(&loaded, NODE_NAME.parse()?, BOOT_ID).await?).await;
     Ok(Captured {

@@ -7,12 +7,13 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 
 use super::counted;
-use super::direct::{self, Trial, no_trap};
-use super::driver::Setup;
+use super::direct::{self, DirectClaim, allow_refusal};
+use super::driver::DriverUnderTest;
+use super::host::TestHost;
 use super::report::{Check, Report};
-use super::stage::Stage;
 use crate::model::RepeatReason;
 use crate::model::text::{clipped, quoted};
+use crate::os::folder::absent_as_none;
 
 const PREPARE: Check = Check {
     name: "prepare",
@@ -62,173 +63,172 @@ const MAX_AT_ONCE: usize = 32;
 const LOST_AT_REBOOT: [&str; 4] = ["/run", "/var/run", "/tmp", "/dev/shm"];
 
 /// `None` means that a failure left the later checks nothing to work with.
-pub async fn check(stage: &mut Stage, setup: &Setup<'_>, report: &mut Report) -> Option<()> {
-    let summary = |_: &_| match setup.devices.len() {
-        tried if tried < setup.offered => format!(
+pub async fn check(
+    host: &mut TestHost,
+    driver: &DriverUnderTest<'_>,
+    report: &mut Report,
+) -> Option<()> {
+    let summary = |_: &_| match driver.devices.len() {
+        tried if tried < driver.offered => format!(
             "valid CDI for the first {tried} of {} devices",
-            setup.offered
+            driver.offered
         ),
         tried => format!("valid CDI for {}", counted(tried, "device")),
     };
     let unprepared = report
-        .gate(&PREPARE, prepare_each(stage, setup), summary)
+        .run_and_keep(&PREPARE, prepare_each(host, driver), summary)
         .await?;
     report
         .run(&UNPREPARE, async {
             unprepared.map(|()| "every claim was released".into())
         })
         .await?;
-    report.run(&CLEANUP, async { cleanup(stage, setup) }).await;
+    report.run(&CLEANUP, async { cleanup(host, driver) }).await;
 
     report
         .run(&REPEAT, async {
-            tidied(repeat(stage, setup).await, stage).await
+            after_releasing_claims(repeat(host, driver).await, host).await
         })
         .await;
     report
         .run(&CONCURRENCY, async {
-            tidied(concurrency(stage, setup).await, stage).await
+            after_releasing_claims(concurrency(host, driver).await, host).await
         })
         .await;
     report
         .run(&RESTART, async {
-            tidied(restart(stage, setup).await, stage).await
+            after_releasing_claims(restart(host, driver).await, host).await
         })
         .await;
     report
         .run(&REBOOT, async {
-            tidied(reboot(stage, setup).await, stage).await
+            after_releasing_claims(reboot(host, driver).await, host).await
         })
         .await;
-    report.run(&BAD_CONFIG, bad_config(setup)).await;
+    report.run(&BAD_CONFIG, bad_config(driver)).await;
     Some(())
 }
 
-async fn tidied(result: Result<String>, stage: &Stage) -> Result<String> {
-    let cleared = stage.clear().await;
+async fn after_releasing_claims(result: Result<String>, host: &TestHost) -> Result<String> {
+    let cleared = host.release_claims().await;
     result.and_then(|detail| cleared.map(|()| detail))
 }
 
 /// Prepares and unprepares each device in turn. The inner result is that of the unprepares.
-async fn prepare_each(stage: &Stage, setup: &Setup<'_>) -> Result<Result<()>> {
+async fn prepare_each(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<Result<()>> {
     let mut unprepared = Ok(());
-    for device in &setup.devices {
-        let claim = stage.claim(std::slice::from_ref(device));
+    for device in &driver.devices {
+        let claim = host.claim(std::slice::from_ref(device));
         let about = || format!("the device {}", device.0);
-        let prepared = stage.prepare(&claim).await;
-        unprepared = unprepared.and(stage.unprepare(&claim).await.with_context(about));
-        let cleared = stage.clear().await;
+        let prepared = host.prepare(&claim).await;
+        unprepared = unprepared.and(host.unprepare(&claim).await.with_context(about));
+        let cleared = host.release_claims().await;
         prepared.with_context(about)?;
         cleared?;
     }
     Ok(unprepared)
 }
 
-fn cleanup(stage: &Stage, setup: &Setup<'_>) -> Result<String> {
-    let claims = stage.claims();
+fn cleanup(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String> {
+    let claims = host.claims();
     let is_of_one_claim = |path: &str| {
         claims
             .iter()
             .any(|claim| path.contains(claim.uid.as_str()) || path.contains(&claim.name))
-            || setup
+            || driver
                 .devices
                 .iter()
                 .any(|(id, _)| Path::new(path).ends_with(&id.name))
     };
-    let mut left = setup.trace.created();
+    let mut left = driver.trace.leftovers()?;
     // A folder that all claims share may stay.
-    left.retain(|path, real| !real.is_dir() || is_of_one_claim(path));
-    if let Some(path) = left.keys().next() {
+    left.retain(|made| !made.is_folder || is_of_one_claim(&made.node_path));
+    if let Some(first) = left.first() {
         bail!(
             "{} left, such as {}",
             counted(left.len(), "path"),
-            quoted(path)
+            quoted(&first.node_path)
         );
     }
     Ok("nothing is left in the granted folders".into())
 }
 
-async fn repeat(stage: &Stage, setup: &Setup<'_>) -> Result<String> {
-    let device = &setup.devices[..1];
-    let claim = stage.claim(device);
-    let first = stage.prepare(&claim).await?;
+async fn repeat(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String> {
+    let device = &driver.devices[..1];
+    let claim = host.claim(device);
+    let first = host.prepare(&claim).await?;
     ensure!(
-        stage.prepare(&claim).await? == first,
+        host.prepare(&claim).await? == first,
         "a second prepare gave another answer"
     );
-    stage.unprepare(&claim).await?;
-    stage
-        .unprepare(&claim)
-        .await
-        .context("a second unprepare")?;
+    host.unprepare(&claim).await?;
+    host.unprepare(&claim).await.context("a second unprepare")?;
 
-    let new_trial = || {
-        Trial::new(
-            &setup.version,
-            direct::claim("repeated", device, setup.options.claim_config.as_ref()),
+    let new_direct_claim = || {
+        DirectClaim::new(
+            &driver.version,
+            direct::claim("repeated", device, driver.options.claim_config.as_ref()),
         )
     };
-    let trial = new_trial();
-    trial.prepare(None).await?;
-    let repeated = trial.prepare(Some(RepeatReason::DeviceChanged)).await;
-    let undone = trial.unprepare().await;
+    let direct_claim = new_direct_claim();
+    direct_claim.prepare(None).await?;
+    let repeated = direct_claim
+        .prepare(Some(RepeatReason::DeviceChanged))
+        .await;
+    let undone = direct_claim.unprepare().await;
     repeated.context("prepare, repeated as after a change of the device")?;
     undone?;
-    trial
+    direct_claim
         .unprepare()
         .await
         .context("unprepare, repeated as after a crash of the host")?;
-    new_trial()
+    new_direct_claim()
         .unprepare()
         .await
         .context("unprepare, as after a prepare that failed at once")?;
     Ok("prepare and unprepare can each run twice".into())
 }
 
-async fn concurrency(stage: &Stage, setup: &Setup<'_>) -> Result<String> {
+async fn concurrency(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String> {
     // Partitions may overlap, and then no scheduler allocates them together.
-    let whole = setup
+    let whole = driver
         .devices
         .iter()
         .filter(|(_, device)| !device.published.contains_key("consumesCounters"));
     let mut devices: Vec<_> = whole.take(MAX_AT_ONCE).cloned().collect();
     if devices.is_empty() {
-        devices.push(setup.devices[0].clone());
+        devices.push(driver.devices[0].clone());
     }
-    let claims: Vec<_> = devices
-        .chunks(1)
-        .map(|device| stage.claim(device))
-        .collect();
-    for result in join_all(claims.iter().map(|claim| stage.prepare(claim))).await {
+    let claims: Vec<_> = devices.chunks(1).map(|device| host.claim(device)).collect();
+    for result in join_all(claims.iter().map(|claim| host.prepare(claim))).await {
         result.context("prepare beside other claims")?;
     }
-    for result in join_all(claims.iter().map(|claim| stage.unprepare(claim))).await {
+    for result in join_all(claims.iter().map(|claim| host.unprepare(claim))).await {
         result.context("unprepare beside other claims")?;
     }
 
     // A driver may refuse several devices in one claim, but not by crashing.
-    let trial = Trial::new(
-        &setup.version,
-        direct::claim("several", &devices, setup.options.claim_config.as_ref()),
+    let direct_claim = DirectClaim::new(
+        &driver.version,
+        direct::claim("several", &devices, driver.options.claim_config.as_ref()),
     );
-    let prepared = no_trap(trial.prepare(None).await);
+    let prepared = allow_refusal(direct_claim.prepare(None).await);
     prepared
-        .and(trial.unprepare().await)
+        .and(direct_claim.unprepare().await)
         .context("one claim of several devices")?;
     Ok(format!("{} at once", counted(claims.len(), "claim")))
 }
 
-async fn restart(stage: &mut Stage, setup: &Setup<'_>) -> Result<String> {
-    let (id, before) = &setup.devices[0];
-    let claim = stage.claim(&setup.devices[..1]);
-    let first = stage.prepare(&claim).await?;
-    stage
-        .rehearsal
+async fn restart(host: &mut TestHost, driver: &DriverUnderTest<'_>) -> Result<String> {
+    let (id, before) = &driver.devices[0];
+    let claim = host.claim(&driver.devices[..1]);
+    let first = host.prepare(&claim).await?;
+    host.rehearsal
         .restart()
         .await
         .context("starting while a claim is prepared")?;
 
-    let inventory = stage
+    let inventory = host
         .rehearsal
         .agent()
         .driver(None)?
@@ -245,54 +245,51 @@ async fn restart(stage: &mut Stage, setup: &Setup<'_>) -> Result<String> {
         quoted(&after.fingerprint)
     );
     ensure!(
-        stage.prepare(&claim).await? == first,
+        host.prepare(&claim).await? == first,
         "prepare gave another answer after the restart"
     );
-    stage
-        .unprepare(&claim)
+    host.unprepare(&claim)
         .await
         .context("unprepare after the restart")?;
     Ok("a prepared claim outlives the host".into())
 }
 
-async fn reboot(stage: &mut Stage, setup: &Setup<'_>) -> Result<String> {
-    let claim = stage.claim(&setup.devices[..1]);
-    stage.prepare(&claim).await?;
-    if !setup.options.write_to_node {
-        for (path, copy) in setup.trace.created() {
+async fn reboot(host: &mut TestHost, driver: &DriverUnderTest<'_>) -> Result<String> {
+    let claim = host.claim(&driver.devices[..1]);
+    host.prepare(&claim).await?;
+    if !driver.options.write_to_node {
+        for made in driver.trace.leftovers()? {
             if LOST_AT_REBOOT
                 .iter()
-                .any(|folder| Path::new(&path).starts_with(folder))
+                .any(|folder| Path::new(&made.node_path).starts_with(folder))
             {
                 // It may have gone with its folder already.
-                std::fs::remove_file(&copy)
-                    .or_else(|_| std::fs::remove_dir_all(&copy))
-                    .ok();
+                absent_as_none(match made.is_folder {
+                    true => std::fs::remove_dir_all(&made.real_path),
+                    false => std::fs::remove_file(&made.real_path),
+                })?;
             }
         }
     }
-    stage
-        .rehearsal
+    host.rehearsal
         .reboot()
         .await
         .context("starting after a reboot")?;
-    stage
-        .prepare(&claim)
+    host.prepare(&claim)
         .await
         .context("prepare after the reboot")?;
-    stage
-        .unprepare(&claim)
+    host.unprepare(&claim)
         .await
         .context("unprepare after the reboot")?;
     Ok("a prepared claim is prepared again".into())
 }
 
-async fn bad_config(setup: &Setup<'_>) -> Result<String> {
-    let samples = malformed(setup.options.claim_config.as_ref());
+async fn bad_config(driver: &DriverUnderTest<'_>) -> Result<String> {
+    let samples = malformed(driver.options.claim_config.as_ref());
     for parameters in &samples {
-        let trial = Trial::new(
-            &setup.version,
-            direct::claim("malformed", &setup.devices[..1], Some(parameters)),
+        let direct_claim = DirectClaim::new(
+            &driver.version,
+            direct::claim("malformed", &driver.devices[..1], Some(parameters)),
         );
         let about = |call| {
             format!(
@@ -300,15 +297,15 @@ async fn bad_config(setup: &Setup<'_>) -> Result<String> {
                 clipped(&parameters.to_string(), 80)
             )
         };
-        let prepared = trial.prepare(None).await;
+        let prepared = direct_claim.prepare(None).await;
         let has_prepared = prepared.is_ok();
-        let undone = trial.unprepare().await;
-        no_trap(prepared).with_context(|| about("prepare"))?;
+        let undone = direct_claim.unprepare().await;
+        allow_refusal(prepared).with_context(|| about("prepare"))?;
         // The host skips unprepare after a prepare that failed without changing anything.
         if has_prepared {
             undone
         } else {
-            no_trap(undone)
+            allow_refusal(undone)
         }
         .with_context(|| about("unprepare"))?;
     }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::counted;
-use super::driver::Setup;
+use super::driver::DriverUnderTest;
+use super::host::TestHost;
 use super::report::{Check, Report};
-use super::stage::Stage;
 use crate::adapters::{plugin_device_ids, resource_name};
 use crate::model::{Device, Selection};
 
@@ -24,23 +24,27 @@ const SELECT: Check = Check {
 pub const CHECKS: &[&Check] = &[&ALLOCATE, &SELECT];
 
 /// `None` means that a failure left the later checks nothing to work with.
-pub async fn check(stage: &Stage, setup: &Setup<'_>, report: &mut Report) -> Option<()> {
-    report.run(&ALLOCATE, allocate(stage, setup)).await?;
-    report.run(&SELECT, select(stage, setup)).await;
+pub async fn check(
+    host: &TestHost,
+    driver: &DriverUnderTest<'_>,
+    report: &mut Report,
+) -> Option<()> {
+    report.run(&ALLOCATE, allocate(host, driver)).await?;
+    report.run(&SELECT, select(host, driver)).await;
     Some(())
 }
 
-async fn allocate(stage: &Stage, setup: &Setup<'_>) -> Result<String> {
-    let node_name = &stage.rehearsal.agent().options().node_name;
-    for (id, device) in &setup.devices {
-        let plugin = stage
+async fn allocate(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String> {
+    let node_name = &host.rehearsal.agent().options().node_name;
+    for (id, device) in &driver.devices {
+        let plugin = host
             .rehearsal
             .kubelet()
-            .resource(&resource_name(&setup.version.name, device))
+            .resource(&resource_name(&driver.version.name, device))
             .await?;
         let replica = plugin_device_ids(node_name, id, device).next();
         let replica = replica.with_context(|| format!("the device {id} has no replicas"))?;
-        // Twice, since the kubelet hands a device on without a word.
+        // The kubelet never releases a device, but simply allocates it again for the next pod.
         for _ in 0..2 {
             plugin
                 .allocate(&[&replica])
@@ -50,19 +54,19 @@ async fn allocate(stage: &Stage, setup: &Setup<'_>) -> Result<String> {
     }
     Ok(format!(
         "{} allocated twice",
-        counted(setup.devices.len(), "device")
+        counted(driver.devices.len(), "device")
     ))
 }
 
-async fn select(stage: &Stage, setup: &Setup<'_>) -> Result<String> {
+async fn select(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String> {
     let mut groups: BTreeMap<&str, Vec<Arc<Device>>> = BTreeMap::new();
-    for (_, device) in &setup.devices {
+    for (_, device) in &driver.devices {
         groups
             .entry(&device.group)
             .or_default()
             .push(device.clone());
     }
-    let served = stage.rehearsal.agent().driver(None)?;
+    let served = host.rehearsal.agent().driver(None)?;
     for (group, available) in &groups {
         let all = available.len() as u32;
         for (count, required) in [(1, vec![]), (all.min(2), vec![all - 1]), (all, vec![])] {

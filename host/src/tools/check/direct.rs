@@ -1,4 +1,5 @@
-//! Calls a driver with no host around it, to make the calls that a host makes only after a mishap.
+//! Calls a driver directly, with no host around it. That lets a check make the calls that a host
+//! makes only after a crash or a failure.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -15,7 +16,7 @@ use crate::os::sync::lock;
 use crate::tools::rehearsal;
 
 /// A device that a scheduler could allocate.
-pub type Offered = (DeviceId, Arc<Device>);
+pub type OfferedDevice = (DeviceId, Arc<Device>);
 
 pub async fn discover(version: &Arc<Version>) -> Result<Inventory> {
     Ok(version
@@ -25,7 +26,7 @@ pub async fn discover(version: &Arc<Version>) -> Result<Inventory> {
 }
 
 /// The devices that are not unhealthy.
-pub fn offered(inventory: &Inventory) -> Vec<Offered> {
+pub fn offered(inventory: &Inventory) -> Vec<OfferedDevice> {
     let usable = inventory
         .devices()
         .filter(|(_, device)| device.health != Health::Unhealthy);
@@ -37,7 +38,7 @@ pub fn device_ids(inventory: &Inventory) -> BTreeSet<DeviceId> {
 }
 
 /// A new claim of these devices, with the parameters as its own config.
-pub fn claim(name: &str, devices: &[Offered], parameters: Option<&Value>) -> BoundClaim {
+pub fn claim(name: &str, devices: &[OfferedDevice], parameters: Option<&Value>) -> BoundClaim {
     let (ids, devices): (Vec<_>, Vec<_>) = devices.iter().cloned().unzip();
     let mut claim = rehearsal::claim(name, &ids);
     claim
@@ -50,14 +51,14 @@ pub fn claim(name: &str, devices: &[Offered], parameters: Option<&Value>) -> Bou
     BoundClaim { claim, devices }
 }
 
-/// One claim, with its state kept in memory.
-pub struct Trial {
+/// A claim that is prepared by calling the guest directly. Its state is kept in memory.
+pub struct DirectClaim {
     version: Arc<Version>,
     claim: Arc<BoundClaim>,
     state: Mutex<Option<String>>,
 }
 
-impl Trial {
+impl DirectClaim {
     pub fn new(version: &Arc<Version>, claim: BoundClaim) -> Arc<Self> {
         Arc::new(Self {
             version: version.clone(),
@@ -89,7 +90,7 @@ impl Trial {
     }
 }
 
-impl ClaimStore for Trial {
+impl ClaimStore for DirectClaim {
     fn before_write(&self) -> Result<()> {
         Ok(())
     }
@@ -104,8 +105,8 @@ impl ClaimStore for Trial {
     }
 }
 
-/// Keeps only the failures in which the guest crashed or broke a limit.
-pub fn no_trap(result: Result<()>) -> Result<()> {
+/// Counts an error that the guest returned as a success. A crash or a broken limit stays a failure.
+pub fn allow_refusal(result: Result<()>) -> Result<()> {
     match result {
         Err(error)
             if error

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::direct::{self, Offered};
+use super::direct::{self, OfferedDevice};
+use super::host::TestHost;
 use super::report::{Check, Report};
-use super::stage::Stage;
-use super::{CheckOptions, Loaded, Subject, claims, counted, device_plugin};
+use super::trace::Trace;
+use super::{CheckOptions, DescribedGuest, Subject, claims, counted, device_plugin};
 use crate::driver::Version;
-use crate::guest::Trace;
-use crate::model::check_inventory;
-use crate::model::{Api, Inventory};
+use crate::model::{Api, Inventory, check_inventory};
 use crate::tools::rehearsal::NODE_NAME;
 
 const GRANTS: Check = Check {
@@ -35,10 +34,10 @@ const UNUSED_GRANTS: Check = Check {
     advice: "Stop asking for these, unless other hardware needs them.",
 };
 
-/// What the checks of one API work with.
-pub struct Setup<'a> {
+/// A driver that has passed discovery, and the devices with which the later checks try it.
+pub struct DriverUnderTest<'a> {
     pub version: Arc<Version>,
-    pub devices: Vec<Offered>,
+    pub devices: Vec<OfferedDevice>,
     /// How many devices could have been prepared, but for `--max-devices`.
     pub offered: usize,
     pub trace: &'a Trace,
@@ -47,23 +46,25 @@ pub struct Setup<'a> {
 
 pub async fn check(
     subject: &Subject,
-    loaded: &Loaded,
+    loaded: &DescribedGuest,
     options: &CheckOptions,
     report: &mut Report,
 ) -> Result<()> {
     let grants = &loaded.description.grants;
-    let copy = tempfile::tempdir()?;
-    if !options.write_to_node && !grants.write.is_empty() {
-        subject.sandbox.work_on_copy(copy.path())?;
+    let stand_ins = tempfile::tempdir()?;
+    let trace = Arc::new(Trace::new(grants.clone()));
+    let mut sandbox = subject.sandbox.with_observer(trace.clone());
+    if !options.write_to_node && grants.have_effects() {
+        sandbox = sandbox.with_stand_ins(stand_ins.path())?;
     }
-    let trace = subject.sandbox.trace();
-    let of_api = match loaded.entry.api {
+    let subject = &subject.in_sandbox(sandbox);
+    let api_checks = match loaded.entry.api {
         Api::Dra => claims::CHECKS,
         Api::DevicePlugin => device_plugin::CHECKS,
     };
     let all = [
         &[&DISCOVER, &API_LIMITS, &STABLE],
-        of_api,
+        api_checks,
         &[&UNUSED_GRANTS],
     ]
     .concat();
@@ -76,28 +77,28 @@ pub async fn check(
     let offered = devices.len();
     devices.truncate(options.max_devices as usize);
     if devices.is_empty() {
-        report.skip_rest(of_api, "no healthy device is offered");
+        report.skip_rest(api_checks, "no healthy device is offered");
     } else {
-        let setup = Setup {
+        let driver = DriverUnderTest {
             version,
             devices,
             offered,
             trace: &trace,
             options,
         };
-        let mut stage = Stage::start(subject, loaded, options.claim_config.clone()).await?;
+        let mut host = TestHost::start(subject, loaded, options.claim_config.clone()).await?;
         let completed = match loaded.entry.api {
-            Api::Dra => claims::check(&mut stage, &setup, report).await,
-            Api::DevicePlugin => device_plugin::check(&stage, &setup, report).await,
+            Api::Dra => claims::check(&mut host, &driver, report).await,
+            Api::DevicePlugin => device_plugin::check(&host, &driver, report).await,
         };
-        stage.rehearsal.stop().await;
+        host.rehearsal.stop().await;
         if completed.is_none() {
             report.skip_after_failure(&all);
             return Ok(());
         }
     }
 
-    match trace.unused(grants) {
+    match trace.unused_grants() {
         unused if unused.is_empty() => drop(
             report
                 .run(&UNUSED_GRANTS, async { Ok("none".into()) })
@@ -113,7 +114,7 @@ pub async fn check(
 
 async fn check_discovery(
     subject: &Subject,
-    loaded: &Loaded,
+    loaded: &DescribedGuest,
     report: &mut Report,
 ) -> Option<(Arc<Version>, Inventory)> {
     let at_boot = async |boot_id| subject.driver(loaded, NODE_NAME.parse()?, boot_id).await;
@@ -122,9 +123,11 @@ async fn check_discovery(
         (Some(_), _) => "--grants covers what it asks for".into(),
         (None, _) => "granted as asked; `wasdra inspect` lists them".into(),
     };
-    let version = report.gate(&GRANTS, at_boot("first-boot"), granted).await?;
+    let version = report
+        .run_and_keep(&GRANTS, at_boot("first-boot"), granted)
+        .await?;
     let inventory = report
-        .gate(&DISCOVER, direct::discover(&version), summary)
+        .run_and_keep(&DISCOVER, direct::discover(&version), summary)
         .await?;
     let within_limits =
         async { check_inventory(&inventory).map(|()| "within the API's limits".into()) };

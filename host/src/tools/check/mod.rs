@@ -5,17 +5,18 @@ mod claims;
 mod device_plugin;
 mod direct;
 mod driver;
+mod host;
 mod policy;
 mod report;
-mod stage;
 mod subject;
+mod trace;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-pub use capture::{Captured, capture};
+pub use capture::capture;
 pub use report::{Finding, Outcome, Report};
-pub use subject::{Loaded, Subject};
+pub use subject::{DescribedGuest, Subject};
 
 use crate::guest::World;
 use report::Check;
@@ -46,7 +47,7 @@ pub async fn check(subject: &Subject, options: &CheckOptions) -> Result<Report> 
         subject.module.origin
     );
     let mut report = Report::new(&subject.module.origin, options.strict);
-    let summary = |loaded: &Loaded| {
+    let summary = |loaded: &DescribedGuest| {
         format!(
             "{} {}, a {}",
             loaded.description.name,
@@ -54,7 +55,7 @@ pub async fn check(subject: &Subject, options: &CheckOptions) -> Result<Report> 
             loaded.compiled.world()
         )
     };
-    if let Some(loaded) = report.gate(&LOAD, subject.load(), summary).await {
+    if let Some(loaded) = report.run_and_keep(&LOAD, subject.load(), summary).await {
         match loaded.compiled.world() {
             World::Driver => driver::check(subject, &loaded, options, &mut report).await?,
             World::Policy => policy::check(subject, &loaded, &mut report).await?,

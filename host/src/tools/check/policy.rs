@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::claims::malformed;
-use super::direct::no_trap;
+use super::direct::allow_refusal;
 use super::report::{Check, Report};
-use super::{Loaded, Subject, counted};
+use super::{DescribedGuest, Subject, counted};
 use crate::calls::Point;
 use crate::guest::{Action, PolicyClaim, PolicyEvent, PolicyGuest};
 use crate::model::text::{clipped, quoted};
@@ -55,7 +55,7 @@ impl Policy {
     }
 }
 
-pub async fn check(subject: &Subject, loaded: &Loaded, report: &mut Report) -> Result<()> {
+pub async fn check(subject: &Subject, loaded: &DescribedGuest, report: &mut Report) -> Result<()> {
     let sandbox = &subject.sandbox;
     let runner = sandbox.serial_runner(&subject.module.origin, "policy", *sandbox.limits());
     let policy = Policy(loaded.compiled.policy(runner)?);
@@ -77,7 +77,7 @@ async fn run(policy: &Policy, settings: &Value, report: &mut Report) -> Option<(
     };
     report.run(&CONFIGURE, configure).await?;
     let decided = report
-        .gate(&DECIDE, decide(policy), |decided| {
+        .run_and_keep(&DECIDE, decide(policy), |decided| {
             counted(decided.len(), "event")
         })
         .await?;
@@ -105,7 +105,7 @@ async fn run(policy: &Policy, settings: &Value, report: &mut Report) -> Option<(
     let bad_settings = async {
         let samples = malformed(Some(settings));
         for sample in &samples {
-            no_trap(policy.configure(sample).await)
+            allow_refusal(policy.configure(sample).await)
                 .with_context(|| format!("the settings {}", clipped(&sample.to_string(), 80)))?;
         }
         Ok(format!("no crash on {} malformed settings", samples.len()))
@@ -115,9 +115,9 @@ async fn run(policy: &Policy, settings: &Value, report: &mut Report) -> Option<(
 }
 
 /// An event with the actions that answer it.
-type Decided = (Point, PolicyEvent, Vec<Action>);
+type AnsweredEvent = (Point, PolicyEvent, Vec<Action>);
 
-async fn decide(policy: &Policy) -> Result<Vec<Decided>> {
+async fn decide(policy: &Policy) -> Result<Vec<AnsweredEvent>> {
     let mut decided = Vec::new();
     for round in 0..ROUNDS {
         for point in Point::ALL {
@@ -158,7 +158,7 @@ fn claim_of(device: &DeviceId) -> PolicyClaim {
     }
 }
 
-fn actions(decided: &[Decided]) -> Result<String> {
+fn actions(decided: &[AnsweredEvent]) -> Result<String> {
     let mut count = 0;
     for (point, event, actions) in decided {
         for Action { effect, target, .. } in actions {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::Serialize;
 
-/// One check.
+/// The name of a check, as the report shows it.
 pub(super) struct Check {
     pub name: &'static str,
     /// What to change if it fails.
@@ -55,8 +55,8 @@ impl Report {
         }
     }
 
-    /// Runs a check whose result later ones build on.
-    pub(super) async fn gate<T>(
+    /// Runs a check, and gives its result for later checks to use. `None` means that it failed.
+    pub(super) async fn run_and_keep<T>(
         &mut self,
         check: &Check,
         work: impl Future<Output = Result<T>>,
@@ -77,7 +77,9 @@ impl Report {
         check: &Check,
         work: impl Future<Output = Result<String>>,
     ) -> Option<()> {
-        self.gate(check, work, String::clone).await.map(drop)
+        self.run_and_keep(check, work, String::clone)
+            .await
+            .map(drop)
     }
 
     pub(super) fn warn(&mut self, check: &Check, detail: String) {

@@ -7,12 +7,12 @@ use anyhow::{Result, anyhow, ensure};
 use crate::agent::config::DriverEntry;
 use crate::driver::{NodeIdentity, Version};
 use crate::guest::source::Module;
-use crate::guest::{Compiled, Sandbox, SandboxOptions, World};
-use crate::model::{Api, Description, NodeName};
+use crate::guest::{Compiled, Description, Sandbox, SandboxOptions, World};
+use crate::model::{Api, NodeName};
 
 const FALLBACK_NAME: &str = "guest.example.com";
 
-/// A module as the command line gave it.
+/// The module under test, with the settings and grants that the command line gave it.
 #[derive(Clone)]
 pub struct Subject {
     pub sandbox: Arc<Sandbox>,
@@ -23,7 +23,7 @@ pub struct Subject {
 }
 
 /// A module that compiled and accepted its settings.
-pub struct Loaded {
+pub struct DescribedGuest {
     pub compiled: Compiled,
     pub description: Description,
     /// With the guest's own name and grants where the command line gave none.
@@ -31,8 +31,16 @@ pub struct Loaded {
 }
 
 impl Subject {
+    /// The same module and settings in another sandbox.
+    pub(super) fn in_sandbox(&self, sandbox: Arc<Sandbox>) -> Self {
+        Self {
+            sandbox,
+            ..self.clone()
+        }
+    }
+
     /// Compiles the module and has it describe itself.
-    pub async fn load(&self) -> Result<Loaded> {
+    pub async fn load(&self) -> Result<DescribedGuest> {
         let compiled = self.sandbox.load(&self.module).await?;
 
         let origin = &self.module.origin;
@@ -72,7 +80,7 @@ impl Subject {
         entry
             .grants
             .get_or_insert_with(|| description.grants.clone());
-        Ok(Loaded {
+        Ok(DescribedGuest {
             compiled,
             description,
             entry,
@@ -82,7 +90,7 @@ impl Subject {
     /// The guest as a driver on a node with this name and boot ID.
     pub async fn driver(
         &self,
-        loaded: &Loaded,
+        loaded: &DescribedGuest,
         node_name: NodeName,
         boot_id: &str,
     ) -> Result<Arc<Version>> {

@@ -1,28 +1,30 @@
 //! The file operations that change the node.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::fs::Permissions;
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 
 use cap_std::fs::{Dir, MetadataExt};
 use rustix::fs::{Mode, OFlags};
 
+use super::access::HOLDS_PROTECTED;
 use super::walk::{Place, open_at, open_folder};
-use super::{Files, Refusal};
-use crate::guest::capabilities::grants::{PathGrant, joined};
+use super::{FileError, Files};
+use crate::guest::capabilities::paths::join_path;
+use crate::model::text::quoted;
 
 const SET_ID_BITS: u32 = 0o6000;
 
 /// How many folders a removal holds open. A container can nest them without end.
 const MAX_OPEN_FOLDERS: usize = 32;
 
-impl Files {
-    pub fn write(&self, path: &str, content: &[u8]) -> Result<(), Refusal> {
-        let place = self.changeable(path, true)?;
+impl Files<'_> {
+    pub fn write(&self, path: &str, content: &[u8]) -> Result<(), FileError> {
+        let place = self.resolve_writable(path, true)?;
         let mut file = match place.metadata() {
-            Err(Refusal::NotFound) if place.below.len() == 1 => {
-                self.before_change(&place)?;
+            Err(FileError::NotFound) if place.remaining.len() == 1 => {
+                self.before_create(&place)?;
                 open_at(
                     &place.folder,
                     place.name(),
@@ -32,26 +34,28 @@ impl Files {
             found => {
                 self.require_regular(&place)?;
                 if found?.mode() & SET_ID_BITS != 0 {
-                    return Err(Refusal::Denied("it is set-user-ID or set-group-ID".into()));
+                    return Err(FileError::Denied(
+                        "it is set-user-ID or set-group-ID".into(),
+                    ));
                 }
-                self.before_replacing(&place)?;
+                self.before_replace(&place)?;
                 place.open(OFlags::WRONLY | OFlags::TRUNC)?
             }
         };
         Ok(file.write_all(content)?)
     }
 
-    pub fn make_dir(&self, path: &str) -> Result<(), Refusal> {
-        let place = self.changeable(path, true)?;
+    pub fn make_dir(&self, path: &str) -> Result<(), FileError> {
+        let place = self.resolve_writable(path, true)?;
         match place.metadata() {
             Ok(found) if found.is_dir() => return Ok(()),
-            Ok(_) => return Err(Refusal::other("it exists and is not a folder")),
-            Err(Refusal::NotFound) if !place.below.is_empty() => {}
+            Ok(_) => return Err(FileError::invalid("it exists and is not a folder")),
+            Err(FileError::NotFound) if !place.remaining.is_empty() => {}
             Err(refusal) => return Err(refusal),
         }
-        self.before_change(&place)?;
+        self.before_create(&place)?;
         let mut folder = place.folder;
-        for name in &place.below {
+        for name in &place.remaining {
             match rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(0o755)) {
                 Ok(()) | Err(rustix::io::Errno::EXIST) => folder = open_folder(&folder, name)?,
                 Err(error) => return Err(io::Error::from(error).into()),
@@ -60,134 +64,127 @@ impl Files {
         Ok(())
     }
 
-    pub fn set_mode(&self, path: &str, mode: u32) -> Result<(), Refusal> {
-        let place = self.changeable(path, true)?;
+    pub fn set_mode(&self, path: &str, mode: u32) -> Result<(), FileError> {
+        let place = self.resolve_writable(path, true)?;
         if mode & !0o1777 != 0 {
-            return Err(Refusal::Denied(format!(
+            return Err(FileError::Denied(format!(
                 "the mode {mode:o} has bits beyond 1777, such as set-user-ID or set-group-ID"
             )));
         }
         if !place.metadata()?.is_dir() {
             self.require_regular(&place)?;
         }
-        self.before_change(&place)?;
+        self.call.before_change()?;
+        // Some files, as in sysfs, can be opened only for writing.
         let file = place
             .open(OFlags::RDONLY)
             .or_else(|error| place.open(OFlags::WRONLY).map_err(|_| error))?;
         Ok(file.set_permissions(Permissions::from_mode(mode))?)
     }
 
-    pub fn remove(&self, path: &str) -> Result<(), Refusal> {
-        let place = self.changeable(path, false)?;
+    /// Removes a file, or a folder with all in it. It follows no link and crosses no mount.
+    pub fn remove(&self, path: &str) -> Result<(), FileError> {
+        let place = self.resolve_writable(path, false)?;
         let found = match place.metadata() {
-            Err(Refusal::NotFound) => return Ok(()),
+            Err(FileError::NotFound) => return Ok(()),
             found => found?,
         };
-        if self.holds_protected(&place.path) {
-            return Err(holds_protected());
-        }
-        if place.below.is_empty() {
-            return Err(Refusal::other(
+        self.refuse_if_protected_below(&place)?;
+        if place.remaining.is_empty() {
+            return Err(FileError::invalid(
                 "name the folder itself, without .. at the end",
             ));
         }
-        let removed = if found.is_dir() {
-            self.before_replacing(&place)?;
-            self.empty_folder(&open_folder(&place.folder, place.name())?)
-                .and_then(|()| Ok(place.folder.remove_dir(place.name())?))
-        } else {
-            if !found.is_symlink() {
-                self.require_regular(&place)?;
-            }
-            self.before_replacing(&place)?;
-            place
-                .folder
-                .remove_file(place.name())
-                .map_err(Refusal::from)
-        };
-        match removed {
-            Err(Refusal::NotFound) if place.folder.symlink_metadata(place.name()).is_err() => {
-                Ok(())
-            }
-            other => other,
+        if !found.is_dir() && !found.is_symlink() {
+            self.require_regular(&place)?;
         }
-    }
-
-    /// Removes all that is in `top`. It follows no link and enters no other file system.
-    fn empty_folder(&self, top: &Dir) -> Result<(), Refusal> {
-        let device = top.dir_metadata()?.dev();
-        while self.remove_entries(top, top, device, 0)? {}
+        self.before_replace(&place)?;
+        let (parent, name) = (&place.folder, OsStr::new(place.name()));
+        while !try_remove(parent, name, found.is_dir())? {
+            let top = open_folder(parent, name)?;
+            self.remove_entries(&top, &top, 0)?;
+        }
         Ok(())
     }
 
-    /// Folders that lie too deep are moved up into `top`. Says whether any were.
-    fn remove_entries(
-        &self,
-        folder: &Dir,
-        top: &Dir,
-        device: u64,
-        depth: usize,
-    ) -> Result<bool, Refusal> {
-        let mut moved = false;
+    /// Makes one pass over `folder`. Folders that lie too deep are moved up into `top`, where the
+    /// next pass finds them.
+    fn remove_entries(&self, folder: &Dir, top: &Dir, depth: usize) -> Result<(), FileError> {
+        self.call.check_time()?;
         for entry in folder.entries()? {
-            self.check_time()?;
-            let name: OsString = entry?.file_name();
-            let found = folder.symlink_metadata(&name)?;
-            if self.protected().is(&found) {
-                return Err(holds_protected());
-            } else if !found.is_dir() {
-                folder.remove_file(&name)?;
-            } else if found.dev() != device {
-                return Err(Refusal::other("another file system is mounted below it"));
-            } else if depth == MAX_OPEN_FOLDERS {
+            self.call.check_time()?;
+            let name = entry?.file_name();
+            let found = match folder.symlink_metadata(&name) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                found => found?,
+            };
+            if self.protected.include(&found) {
+                return Err(FileError::denied(HOLDS_PROTECTED));
+            }
+            if try_remove(folder, &name, found.is_dir())? {
+                continue;
+            }
+            if depth == MAX_OPEN_FOLDERS {
                 folder.rename(&name, top, format!(".removing-{:016x}", fastrand::u64(..)))?;
-                moved = true;
             } else {
-                moved |= self.remove_entries(
-                    &open_folder(folder, name.as_os_str())?,
-                    top,
-                    device,
-                    depth + 1,
-                )?;
-                folder.remove_dir(&name)?;
+                self.remove_entries(&open_folder(folder, &*name)?, top, depth + 1)?;
+                try_remove(folder, &name, true)?;
             }
         }
-        Ok(moved)
+        Ok(())
     }
 
-    fn changeable(&self, path: &str, follow: bool) -> Result<Place, Refusal> {
-        if self.changes.is_none() {
-            return Err(Refusal::Denied(
-                "the node may be changed only in prepare and unprepare".into(),
+    fn resolve_writable(&self, path: &str, follow: bool) -> Result<Place, FileError> {
+        if !self.call.may_change {
+            return Err(FileError::denied(
+                "the node may be changed only in prepare and unprepare",
             ));
         }
-        self.judged(path, follow, PathGrant::Write, |path| {
-            self.rules.may_write(path)
-        })
+        let place =
+            self.resolve_granted(path, follow, "`write`", |path| self.grants.may_write(path))?;
+        self.call
+            .mark_used(|grants| grants.write.retain(|grant| !place.is_named_by(grant)));
+        Ok(place)
     }
 
-    /// Has the ledger record the intent first. That may take long, so the time is checked after.
-    fn before_change(&self, place: &Place) -> Result<(), Refusal> {
-        if let Some(store) = &self.changes {
-            store
-                .before_write()
-                .map_err(|error| Refusal::Other(format!("{error:#}")))?;
+    fn before_create(&self, place: &Place) -> Result<(), FileError> {
+        self.call.before_change()?;
+        if let Some(observer) = &self.call.environment.observer {
+            observer.creating(
+                join_path(&place.path),
+                self.tree.on_disk().real_path(&place.path),
+            );
         }
-        if let (Some(trace), Err(Refusal::NotFound)) = (self.root.trace(), place.metadata()) {
-            trace.note_creation(joined(&place.path), self.root.real_path(&place.path));
-        }
-        self.check_time()
+        Ok(())
     }
 
-    fn before_replacing(&self, place: &Place) -> Result<(), Refusal> {
-        self.before_change(place)?;
-        if let Some(mirror) = self.root.mirror() {
-            mirror.settle(&place.path);
-        }
+    fn before_replace(&self, place: &Place) -> Result<(), FileError> {
+        self.call.before_change()?;
+        self.tree.before_replace(&place.path);
         Ok(())
     }
 }
 
-fn holds_protected() -> Refusal {
-    Refusal::Denied("it holds the host's own files, which no grant reaches".into())
+/// Removes one name, and says whether it is gone. It is not if it is a folder that holds something.
+///
+/// The kernel reports a mount point as busy before it looks inside. So a folder that is only "not
+/// empty" is no mount point, not even a bind mount of the same file system, and is safe to enter.
+fn try_remove(parent: &Dir, name: &OsStr, is_folder: bool) -> Result<bool, FileError> {
+    let removed = if is_folder {
+        parent.remove_dir(name)
+    } else {
+        parent.remove_file(name)
+    };
+    match removed {
+        Ok(()) => Ok(true),
+        Err(error) => match error.kind() {
+            ErrorKind::NotFound => Ok(true),
+            ErrorKind::DirectoryNotEmpty => Ok(false),
+            ErrorKind::ResourceBusy => Err(FileError::Failed(format!(
+                "{} is a mount point, or is in use",
+                quoted(&name.to_string_lossy())
+            ))),
+            _ => Err(error.into()),
+        },
+    }
 }

@@ -1,7 +1,7 @@
 //! Resolves a node path one component at a time, as if the host root were `/`.
 //!
-//! The kernel never follows a link for us, and each folder is held open. So what is judged
-//! is what is then opened, whatever a container renames meanwhile.
+//! The kernel never follows a link for us, and each folder is held open. So the file that was
+//! checked is the one that is then opened, whatever a container renames meanwhile.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -10,8 +10,9 @@ use std::io;
 use cap_std::fs::{Dir, Metadata, MetadataExt};
 use rustix::fs::{Mode, OFlags};
 
-use super::{Files, Refusal};
-use crate::guest::capabilities::grants::{MAX_PATH_BYTES, components};
+use super::FileError;
+use crate::guest::capabilities::paths::split_path;
+use crate::guest::capabilities::pattern::Pattern;
 
 const MAX_LINKS: usize = 40;
 const MAX_DEPTH: usize = 128;
@@ -26,10 +27,12 @@ const HANDLE: OFlags = OFlags::RDONLY;
 pub struct Place {
     /// The node path, with its links resolved as far as it exists.
     pub path: Vec<String>,
+    /// The path as the guest wrote it.
+    written: Vec<String>,
     /// The last folder that the walk entered.
     pub folder: Dir,
     /// The names from that folder on. Empty if the path is that folder, or can never be made.
-    pub below: Vec<String>,
+    pub remaining: Vec<String>,
     found: io::Result<Metadata>,
 }
 
@@ -39,22 +42,14 @@ enum Step {
     End(io::Result<Metadata>),
 }
 
-impl Files {
-    /// Finds where `path` leads. With `follow`, a link at its end is resolved too.
-    pub fn walk(&self, path: &str, follow: bool) -> Result<Place, Refusal> {
-        if !path.starts_with('/') || path.len() > MAX_PATH_BYTES || path.contains('\0') {
-            return Err(Refusal::Other(format!(
-                "a path must start with /, hold no NUL, and have at most {MAX_PATH_BYTES} bytes"
-            )));
-        }
-        walk(self.root.folder(), path, follow, self)
+/// Decides where a walk may go.
+pub trait Guard {
+    fn before_lookup(&self, _path: &[String]) -> io::Result<()> {
+        Ok(())
     }
-}
 
-/// Oversees a walk.
-pub trait Watcher {
-    /// May refuse a name on the way.
-    fn visit(&self, _path: &[String], _found: Option<&Metadata>) -> Result<(), Refusal> {
+    /// Called for each name on the way, with the file if one was found. An error ends the walk.
+    fn check(&self, _path: &[String], _found: Option<&Metadata>) -> Result<(), FileError> {
         Ok(())
     }
 
@@ -62,47 +57,23 @@ pub trait Watcher {
     fn may_leave(&self, _path: &[String]) -> bool {
         true
     }
-
-    /// Called before each name is looked up.
-    fn approach(&self, _path: &[String]) -> io::Result<()> {
-        Ok(())
-    }
 }
 
-impl Watcher for Files {
-    fn visit(&self, path: &[String], found: Option<&Metadata>) -> Result<(), Refusal> {
-        self.check_time()?;
-        if self.protected().covers(path, found) {
-            return Err(Refusal::Denied(
-                "it is among the host's own files, which no grant reaches".into(),
-            ));
-        }
-        Ok(())
-    }
-
-    // Otherwise `/secret/x/../../granted` would tell whether `/secret/x` exists.
-    fn may_leave(&self, path: &[String]) -> bool {
-        self.rules.may_see(path)
-    }
-
-    fn approach(&self, path: &[String]) -> io::Result<()> {
-        match self.root.mirror() {
-            Some(mirror) if !self.protected().covers(path, None) => mirror.copy_name(path),
-            _ => Ok(()),
-        }
-    }
+/// Whether the error shows that this process can go no further along a path. Any other error, such
+/// as a lack of file descriptors, leaves open where the path leads.
+pub fn is_dead_end(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
+    matches!(
+        error.kind(),
+        NotFound | NotADirectory | PermissionDenied | InvalidFilename
+    )
 }
 
-pub fn walk(
-    root: &Dir,
-    path: &str,
-    follow: bool,
-    watcher: &impl Watcher,
-) -> Result<Place, Refusal> {
-    let mut pending: VecDeque<_> = components(path)
-        .into_iter()
-        .map(|name| (name, true))
-        .collect();
+/// Finds where `path` leads below `root`. With `follow`, a link at its end is resolved too.
+pub fn walk(root: &Dir, path: &str, follow: bool, guard: &impl Guard) -> Result<Place, FileError> {
+    let written = split_path(path);
+    // Each name is paired with whether the guest wrote it, or a link gave it.
+    let mut pending: VecDeque<_> = written.iter().map(|name| (name.clone(), true)).collect();
     let mut path = Vec::new();
     let mut folders: Vec<Dir> = Vec::new();
     let mut links = 0;
@@ -110,8 +81,8 @@ pub fn walk(
 
     while let Some((name, is_written)) = pending.pop_front() {
         if name == ".." {
-            if is_written && !watcher.may_leave(&path) {
-                return Err(Refusal::Denied(
+            if is_written && !guard.may_leave(&path) {
+                return Err(FileError::Denied(
                     "it passes through a folder that no grant covers".into(),
                 ));
             }
@@ -121,15 +92,21 @@ pub fn walk(
         }
         path.push(name.clone());
         let folder = folders.last().unwrap_or(root);
-        let step = watcher
-            .approach(&path)
+        let step = guard
+            .before_lookup(&path)
             .and_then(|()| step(folder, &name, pending.is_empty(), follow));
-        match step.unwrap_or_else(|error| Step::End(Err(error))) {
+        let step = match step {
+            Err(error) if is_dead_end(&error) => Step::End(Err(error)),
+            step => step?,
+        };
+        match step {
             Step::Link(target) => {
-                watcher.visit(&path, None)?;
+                guard.check(&path, None)?;
                 links += 1;
                 if links > MAX_LINKS {
-                    return Err(Refusal::other("it has too many levels of symbolic links"));
+                    return Err(FileError::invalid(
+                        "it has too many levels of symbolic links",
+                    ));
                 }
 
                 path.pop();
@@ -137,12 +114,12 @@ pub fn walk(
                     path.clear();
                     folders.clear();
                 }
-                for name in components(&target).into_iter().rev() {
+                for name in split_path(&target).into_iter().rev() {
                     pending.push_front((name, false));
                 }
             }
             Step::Folder(folder, found) => {
-                watcher.visit(&path, Some(&found))?;
+                guard.check(&path, Some(&found))?;
 
                 folders.push(folder);
             }
@@ -153,16 +130,17 @@ pub fn walk(
                     path.extend(pending.into_iter().map(|(name, _)| name));
                 }
                 check_depth(&path)?;
-                watcher.visit(&path, found.as_ref().ok())?;
-                let below = if can_be_made {
+                guard.check(&path, found.as_ref().ok())?;
+                let remaining = if can_be_made {
                     path[depth..].to_vec()
                 } else {
                     Vec::new()
                 };
                 return Ok(Place {
                     path,
+                    written,
                     folder: take_last(folders)?,
-                    below,
+                    remaining,
                     found,
                 });
             }
@@ -172,16 +150,17 @@ pub fn walk(
     let folder = take_last(folders)?;
     Ok(Place {
         path,
+        written,
         found: folder.dir_metadata(),
         folder,
-        below: Vec::new(),
+        remaining: Vec::new(),
     })
 }
 
-fn check_depth(path: &[String]) -> Result<(), Refusal> {
+fn check_depth(path: &[String]) -> Result<(), FileError> {
     match path.len() <= MAX_DEPTH {
         true => Ok(()),
-        false => Err(Refusal::Other(format!(
+        false => Err(FileError::Invalid(format!(
             "it is more than {MAX_DEPTH} folders deep"
         ))),
     }
@@ -218,35 +197,43 @@ pub fn open_at(folder: &Dir, name: impl rustix::path::Arg, flags: OFlags) -> io:
 impl Place {
     /// The last component, as `folder` knows it.
     pub fn name(&self) -> &str {
-        self.below.first().map_or(".", String::as_str)
+        self.remaining.first().map_or(".", String::as_str)
     }
 
-    pub fn metadata(&self) -> Result<&Metadata, Refusal> {
-        self.found.as_ref().map_err(Refusal::from)
+    /// Whether the path in a grant covers this place, as it was written or as it was resolved.
+    pub fn is_named_by(&self, grant: &str) -> bool {
+        Pattern::parse(grant)
+            .is_ok_and(|grant| grant.covers(&self.path) || grant.covers(&self.written))
+    }
+
+    pub fn metadata(&self) -> Result<&Metadata, FileError> {
+        self.found.as_ref().map_err(FileError::from)
     }
 
     /// Opens the very file that the walk found.
-    pub fn open(&self, access: OFlags) -> Result<File, Refusal> {
+    pub fn open(&self, access: OFlags) -> Result<File, FileError> {
         let flags = access | OFlags::NONBLOCK | OFlags::NOCTTY;
-        // Going by a handle, nothing that was swapped in is ever opened.
+        // Reopening a checked handle never opens a file that was swapped in. That needs /proc.
         #[cfg(target_os = "linux")]
         {
             use std::os::fd::AsRawFd;
-            let handle = self.unchanged(open_at(&self.folder, self.name(), HANDLE)?)?;
+            let handle = self.require_same_file(open_at(&self.folder, self.name(), HANDLE)?)?;
             let by_handle = format!("/proc/self/fd/{}", handle.as_raw_fd());
             match rustix::fs::open(by_handle, flags | OFlags::CLOEXEC, Mode::empty()) {
                 Err(rustix::io::Errno::NOENT) => {}
                 opened => return Ok(opened.map_err(io::Error::from)?.into()),
             }
         }
-        self.unchanged(open_at(&self.folder, self.name(), flags)?)
+        self.require_same_file(open_at(&self.folder, self.name(), flags)?)
     }
 
-    fn unchanged(&self, file: File) -> Result<File, Refusal> {
+    fn require_same_file(&self, file: File) -> Result<File, FileError> {
         let identity = |found: &Metadata| (found.dev(), found.ino(), found.file_type());
         match identity(&Metadata::from_file(&file)?) == identity(self.metadata()?) {
             true => Ok(file),
-            false => Err(Refusal::other("it was replaced while it was being opened")),
+            false => Err(FileError::Failed(
+                "it was replaced while it was being opened".into(),
+            )),
         }
     }
 }

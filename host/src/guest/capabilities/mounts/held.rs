@@ -7,7 +7,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 
-use crate::guest::capabilities::grants::components;
+use crate::guest::SandboxOptions;
+use crate::guest::capabilities::Backend;
+use crate::guest::capabilities::paths::split_path;
 use crate::os::sync::lock;
 
 /// Counts the holders of each path. Clones share the counts.
@@ -21,11 +23,17 @@ pub struct HeldMounts {
     paths: Vec<Vec<String>>,
 }
 
+impl Backend for WritableMounts {
+    fn open(_: &SandboxOptions) -> anyhow::Result<Self> {
+        Ok(Self::default())
+    }
+}
+
 impl WritableMounts {
     pub fn hold(&self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> HeldMounts {
         let paths: Vec<_> = paths
             .into_iter()
-            .map(|path| components(path.as_ref()))
+            .map(|path| split_path(path.as_ref()))
             .collect();
         for path in &paths {
             *lock(&self.0).entry(path.clone()).or_default() += 1;

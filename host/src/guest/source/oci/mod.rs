@@ -47,8 +47,8 @@ pub async fn pull(
     let reference = parse(reference)?;
     let cache = cache_dir.map(|dir| CacheEntry::new(dir, &reference));
     let failure = format!("cannot pull oci://{reference}");
-    let pull = pull_through(cache, reference, args.clone(), limits.module_size);
-    Ok(isolated(pull).await.context(failure)?.module)
+    let pull = pull_with_cache(cache, reference, args.clone(), limits.module_size);
+    Ok(in_own_task(pull).await.context(failure)?.module)
 }
 
 /// Publishes `module` and gives the reference that pins it by digest.
@@ -74,11 +74,11 @@ pub async fn push(
         let registry = Registry::connect(reference, &args, registry::Access::Push).await?;
         registry.push(artifact, config).await
     };
-    isolated(push).await.context(failure)?;
+    in_own_task(push).await.context(failure)?;
     Ok(pinned)
 }
 
-async fn pull_through(
+async fn pull_with_cache(
     cache: Option<CacheEntry>,
     reference: Reference,
     args: RegistryArgs,
@@ -127,7 +127,7 @@ async fn pull_through(
 }
 
 /// Runs a transfer in a task of its own, since the client panics on some malformed headers.
-async fn isolated<T: Send + 'static>(
+async fn in_own_task<T: Send + 'static>(
     transfer: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     let task = AbortOnDropHandle::new(tokio::spawn(transfer));

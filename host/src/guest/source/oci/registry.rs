@@ -52,7 +52,7 @@ impl Registry {
         let log_in = async |protocol| {
             let client = client(protocol, roots.clone(), access).await?;
             let token = client.auth(&reference, &login, access).await;
-            token.map(|_| client).map_err(explained)
+            token.map(|_| client).map_err(with_login_hint)
         };
         let client = if args.registry_plain_http.iter().any(|plain| plain == host) {
             log_in(ClientProtocol::Http).await?
@@ -88,7 +88,7 @@ impl Registry {
             OCI_IMAGE_INDEX_MEDIA_TYPE,
         ];
         let pull = (self.client).pull_manifest_raw(&self.reference, &self.login, &accepted);
-        let (manifest, _) = pull.await.map_err(explained)?;
+        let (manifest, _) = pull.await.map_err(with_login_hint)?;
         ensure!(
             manifest.len() <= MAX_MANIFEST_BYTES,
             "the manifest is larger than 4 MiB"
@@ -103,7 +103,7 @@ impl Registry {
     /// The layer's content, which matches its digest. URLs in the manifest are never followed.
     pub async fn blob(&self, layer: &Layer) -> Result<Vec<u8>> {
         let pull = (self.client).pull_blob_stream(&self.reference, layer.digest.as_str());
-        let mut chunks = pull.await.map_err(explained)?.stream;
+        let mut chunks = pull.await.map_err(with_login_hint)?.stream;
         let mut blob = Vec::new();
         while let Some(chunk) = (chunks.try_next().await).context("cannot read the module")? {
             ensure!(
@@ -129,11 +129,11 @@ impl Registry {
         for blob in [artifact.module, config] {
             let digest = digest(&blob);
             let push = self.client.push_blob(&self.reference, blob, &digest);
-            push.await.map_err(explained)?;
+            push.await.map_err(with_login_hint)?;
         }
         let kind = HeaderValue::from_static(OCI_IMAGE_MEDIA_TYPE);
         let push = (self.client).push_manifest_raw(&self.reference, artifact.manifest, kind);
-        push.await.map_err(explained)?;
+        push.await.map_err(with_login_hint)?;
         Ok(())
     }
 }
@@ -163,7 +163,7 @@ fn has_untrusted_certificate(error: &anyhow::Error) -> bool {
     })
 }
 
-fn explained(failure: Failure) -> anyhow::Error {
+fn with_login_hint(failure: Failure) -> anyhow::Error {
     let refused = matches!(
         failure,
         Failure::UnauthorizedError { .. }

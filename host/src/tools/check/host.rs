@@ -5,27 +5,27 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::direct::{self, Offered};
-use super::{Loaded, Subject};
+use super::direct::{self, OfferedDevice};
+use super::{DescribedGuest, Subject};
 use crate::agent::config::Config;
 use crate::guest::source::ModuleRef;
 use crate::model::{AnsweredDevice, ClaimRef};
 use crate::os::sync::lock;
 use crate::tools::rehearsal::Rehearsal;
 
-pub struct Stage {
+pub struct TestHost {
     pub rehearsal: Rehearsal,
     pub driver: String,
     claim_config: Option<Value>,
     claims: Mutex<Vec<ClaimRef>>,
-    /// Holds a module that could not be fetched a second time.
+    /// A copy of a module from standard input or a registry, which the host loads again at each restart.
     _module_file: Option<tempfile::NamedTempFile>,
 }
 
-impl Stage {
+impl TestHost {
     pub async fn start(
         subject: &Subject,
-        loaded: &Loaded,
+        loaded: &DescribedGuest,
         claim_config: Option<Value>,
     ) -> Result<Self> {
         let mut entry = loaded.entry.clone();
@@ -60,7 +60,7 @@ impl Stage {
     }
 
     /// Allocates the devices to a new claim.
-    pub fn claim(&self, devices: &[Offered]) -> ClaimRef {
+    pub fn claim(&self, devices: &[OfferedDevice]) -> ClaimRef {
         let mut claims = lock(&self.claims);
         let name = format!("check-claim-{}", claims.len());
         let bound = direct::claim(&name, devices, self.claim_config.as_ref());
@@ -105,7 +105,7 @@ impl Stage {
     }
 
     /// Frees every device, by force if need be, so that one failure does not cause the next.
-    pub async fn clear(&self) -> Result<()> {
+    pub async fn release_claims(&self) -> Result<()> {
         let agent = self.rehearsal.agent();
         for held in agent.driver(None)?.driver().claims() {
             agent.release(held.claim.uid.as_str(), None, true).await?;

@@ -39,11 +39,6 @@ impl Pattern {
         path.len() >= self.0.len() && self.agrees_with(path)
     }
 
-    /// Whether `path` lies below a match.
-    pub fn is_above(&self, path: &[String]) -> bool {
-        path.len() > self.0.len() && self.agrees_with(path)
-    }
-
     /// Whether `path` is a folder on the way to a match.
     pub fn is_below(&self, path: &[String]) -> bool {
         path.len() < self.0.len() && self.agrees_with(path)
@@ -89,7 +84,7 @@ fn check_token(token: Token) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::guest::capabilities::grants::grant_covers;
+    use crate::guest::capabilities::paths::split_path;
 
     #[test]
     fn a_pattern_covers_its_matches_and_all_below_them() {
@@ -104,7 +99,8 @@ mod tests {
             ("/dev/[*]", "/dev/a", false),
             ("/", "/etc", true),
         ] {
-            assert_eq!(grant_covers(pattern, path), covered, "{pattern} {path}");
+            let covers = Pattern::parse(pattern).unwrap().covers(&split_path(path));
+            assert_eq!(covers, covered, "{pattern} {path}");
         }
     }
 

@@ -1,14 +1,27 @@
-//! The `log` import, which also takes WASI's standard output and error.
+//! The `log` import, which also takes WASI's standard output and error. It needs no grant.
 
 use std::sync::{Arc, Mutex};
 
-use crate::guest::runtime::bindings::log::{Host, Level};
-use crate::guest::runtime::instance::State;
+use wasmtime::component::{Component, HasSelf, Linker};
+
+use super::Capability;
+use crate::guest::World;
+use crate::guest::runtime::bindings::log::{Host, Level, add_to_linker};
+use crate::guest::runtime::instance::InstanceState;
 use crate::model::text::{clipped, one_line};
 use crate::os::sync::lock;
 
 const MAX_LINES_PER_CALL: u64 = 100;
 const MAX_LINE_BYTES: usize = 2048;
+
+#[derive(Default)]
+pub struct Log;
+
+impl Capability for Log {
+    fn link(linker: &mut Linker<InstanceState>, _: World, _: &Component) -> wasmtime::Result<()> {
+        add_to_linker::<_, HasSelf<_>>(linker, |state| state)
+    }
+}
 
 /// The log of one instance.
 #[derive(Clone)]
@@ -52,7 +65,7 @@ impl GuestLog {
         }
     }
 
-    /// Starts the counts afresh, and gives the guest's last error as the cause of a trap.
+    /// Resets the line count, and gives the last error that the guest logged, which explains a crash.
     pub fn end_call(&self) -> Option<String> {
         let mut lines = lock(&self.0);
         lines.finish_line();
@@ -100,7 +113,7 @@ impl Lines {
     }
 }
 
-impl Host for State {
+impl Host for InstanceState {
     fn log(&mut self, level: Level, message: String) {
         lock(&self.log.0).emit(level, &message);
     }

@@ -1,27 +1,30 @@
-//! WASI 0.2 with nothing in it: clocks, random numbers, and output that goes to the log.
+//! The harmless part of WASI 0.2: clocks, random numbers, and output that goes to the log.
 
 use bytes::Bytes;
 use tokio::io::AsyncWrite;
-use wasmtime::component::{HasSelf, Linker, Resource, ResourceTable};
+use wasmtime::component::{Component, HasSelf, Linker, Resource, ResourceTable};
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::clocks::WasiClocksView;
 use wasmtime_wasi::p2::bindings::clocks::monotonic_clock;
 use wasmtime_wasi::p2::{DynPollable, OutputStream, Pollable, StreamResult};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
-use super::GuestLog;
-use crate::guest::runtime::instance::State;
+use super::Capability;
+use super::log::GuestLog;
+use crate::guest::World;
+use crate::guest::runtime::instance::InstanceState;
 
 const MAX_RESOURCES: usize = 10_000;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 const MAX_WRITE_BYTES: usize = 64 << 10;
 
-pub struct Wasi {
+/// The WASI resources of one instance.
+pub struct WasiState {
     context: WasiCtx,
     table: ResourceTable,
 }
 
-impl Wasi {
+impl WasiState {
     fn new(log: &GuestLog) -> Self {
         let output = |is_error| Output {
             log: log.clone(),
@@ -41,15 +44,30 @@ impl Wasi {
     }
 }
 
-pub fn add_wasi(linker: &mut Linker<State>) -> wasmtime::Result<()> {
-    wasmtime_wasi::p2::add_to_linker_sync(linker)?;
-    linker.allow_shadowing(true);
-    monotonic_clock::add_to_linker::<_, HasSelf<_>>(linker, |state| state)
+#[derive(Default)]
+pub struct Wasi;
+
+impl Capability for Wasi {
+    fn link(
+        linker: &mut Linker<InstanceState>,
+        _: World,
+        component: &Component,
+    ) -> wasmtime::Result<()> {
+        let component_type = component.component_type();
+        let mut imports = component_type.imports(component.engine());
+        // Linking WASI costs time and memory, and most guests do not import it.
+        if !imports.any(|(name, _)| name.starts_with("wasi:")) {
+            return Ok(());
+        }
+        wasmtime_wasi::p2::add_to_linker_sync(linker)?;
+        linker.allow_shadowing(true);
+        monotonic_clock::add_to_linker::<_, HasSelf<_>>(linker, |state| state)
+    }
 }
 
-impl WasiView for State {
+impl WasiView for InstanceState {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&self.log));
+        let wasi = self.wasi.get_or_insert_with(|| WasiState::new(&self.log));
         WasiCtxView {
             ctx: &mut wasi.context,
             table: &mut wasi.table,
@@ -57,8 +75,8 @@ impl WasiView for State {
     }
 }
 
-/// The stock clock, except that a timer fires by the deadline: an epoch cannot end a sleep.
-impl monotonic_clock::Host for State {
+/// wasmtime cannot interrupt a guest that sleeps, so every timer fires by the call's deadline.
+impl monotonic_clock::Host for InstanceState {
     fn now(&mut self) -> wasmtime::Result<u64> {
         self.clocks().now()
     }

@@ -1,0 +1,69 @@
+//! Device nodes in containers, under the `devices` grant.
+
+use anyhow::{Context, Result, ensure};
+
+use super::mounts::resolve_source;
+use super::paths::{PathSet, container_path, join_path};
+use super::{Call, Capability, Grants};
+use crate::guest::runtime::bindings::{device_types as wit, types};
+use crate::model::text::quoted;
+use crate::model::{DeviceNode, Edits};
+
+#[derive(Default)]
+pub struct DeviceNodes(PathSet);
+
+impl Capability for DeviceNodes {
+    fn read_request(answer: &types::Grants, asked: &mut Grants) {
+        asked.devices.clone_from(&answer.devices);
+    }
+
+    fn remove_granted(asked: &mut Grants, granted: &Grants) {
+        let granted = PathSet::granted(&granted.devices);
+        asked.devices.retain(|path| !granted.includes(path));
+    }
+
+    fn new(grants: &Grants) -> Result<Self> {
+        PathSet::parse("devices", &grants.devices).map(Self)
+    }
+
+    fn accept_edits(&self, answer: &wit::Edits, edits: &mut Edits, call: &Call) -> Result<()> {
+        for node in &answer.device_nodes {
+            let about = || format!("the device node {}", quoted(&node.path));
+            edits
+                .device_nodes
+                .push(self.accept(node, call).with_context(about)?);
+        }
+        Ok(())
+    }
+}
+
+impl DeviceNodes {
+    fn accept(&self, node: &wit::DeviceNode, call: &Call) -> Result<DeviceNode> {
+        let source = resolve_source(&node.path, "`devices`", &self.0, call)?;
+        ensure!(source.is_device, "it is not a device node");
+        let asked = node.permissions.as_deref().unwrap_or("rwm");
+        ensure!(
+            !asked.is_empty() && asked.chars().all(|letter| "rwm".contains(letter)),
+            "its permissions {} are not letters from rwm",
+            quoted(asked)
+        );
+        ensure!(
+            node.mode.is_none_or(|mode| mode <= 0o777),
+            "its mode has bits beyond 0777"
+        );
+        call.mark_used(|grants| {
+            grants
+                .devices
+                .retain(|grant| !source.place.is_named_by(grant))
+        });
+        Ok(DeviceNode {
+            path: join_path(&source.place.path),
+            container_path: container_path(node.container_path.as_ref().unwrap_or(&node.path))?,
+            permissions: "rwm"
+                .chars()
+                .filter(|letter| asked.contains(*letter))
+                .collect(),
+            mode: node.mode,
+        })
+    }
+}

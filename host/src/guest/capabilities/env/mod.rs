@@ -1,0 +1,30 @@
+//! Environment variables in containers. They need no grant.
+
+use anyhow::{Result, ensure};
+
+use super::{Call, Capability};
+use crate::guest::runtime::bindings::device_types as wit;
+use crate::model::Edits;
+use crate::model::text::quoted;
+
+#[derive(Default)]
+pub struct Env;
+
+impl Capability for Env {
+    fn accept_edits(&self, answer: &wit::Edits, edits: &mut Edits, _: &Call) -> Result<()> {
+        for (name, value) in &answer.env {
+            ensure!(
+                !name.is_empty() && name.bytes().all(|b| matches!(b, b' '..=b'~') && b != b'='),
+                "{} is not a valid name for an environment variable; use printable ASCII without =",
+                quoted(name)
+            );
+            ensure!(
+                !value.contains('\0'),
+                "the value of {} holds a NUL",
+                quoted(name)
+            );
+        }
+        edits.env.clone_from(&answer.env);
+        Ok(())
+    }
+}
