@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::attempt::Attempt;
 use super::store::Unrecorded;
 use super::{Driver, OWN_DEADLINE};
-use crate::claims::cdi::check_edits;
+
 use crate::model::{
     Allocation, BoundClaim, Claim, ClaimRef, DeviceId, Edits, JsonObject, Selection,
 };
@@ -75,8 +75,7 @@ impl Driver {
                 .devices
                 .into_iter()
                 .for_each(|device| edits.append(device.edits));
-            check_edits(&edits)
-                .with_context(|| format!("{} gave invalid container edits", version.origin))?;
+
             Ok(edits)
         };
         self.attempt(Instant::now() + OWN_DEADLINE)

@@ -229,8 +229,7 @@ impl Driver {
         record.prepared = prepared;
         record.state = state.or(record.state);
         let spec = self.spec(&record);
-        spec.check()
-            .with_context(|| format!("{} gave invalid container edits", version.origin))?;
+
         record.cdi_ids = spec.ids();
         let record = self.ledger.put(record)?;
         tracing::info!(

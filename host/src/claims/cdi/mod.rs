@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-pub use spec::{Spec, check_edits};
+pub use spec::Spec;
 
 use crate::model::{ClaimUid, DriverName};
 use crate::os::folder::{Durability, Folder};

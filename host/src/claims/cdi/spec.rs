@@ -2,20 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::model::text::quoted;
 use crate::model::{AnsweredDevice, Claim, ClaimUid, DriverName, Edits, JsonObject, Prepared};
-
-const HOOK_STAGES: [&str; 6] = [
-    "prestart",
-    "createRuntime",
-    "createContainer",
-    "startContainer",
-    "poststart",
-    "poststop",
-];
 
 /// A claim's CDI devices: one for each device that has edits, and one for the claim's own.
 pub struct Spec {
@@ -85,13 +74,6 @@ impl Spec {
     /// What the kubelet is told.
     pub fn into_answer(self) -> Vec<AnsweredDevice> {
         self.answer
-    }
-
-    /// A runtime drops a whole file for one bad entry, and tells the pod nothing of the cause.
-    pub fn check(&self) -> Result<()> {
-        self.entries
-            .iter()
-            .try_for_each(|(_, edits)| check_edits(edits))
     }
 
     /// `None` where there are no edits: a file without devices is invalid.
@@ -172,55 +154,6 @@ fn edits_json(edits: &Edits) -> JsonObject {
         .filter(|(_, list)| !list.is_empty())
         .map(|(key, list)| (key.into(), list.into()))
         .collect()
-}
-
-/// Checks what a runtime would refuse. Grants are the sandbox's concern.
-pub fn check_edits(edits: &Edits) -> Result<()> {
-    let absolute = |what: &str, path: &str| {
-        ensure!(
-            path.starts_with('/') && !path.contains('\0'),
-            "the {what} {} is not an absolute path",
-            quoted(path)
-        );
-        Ok(())
-    };
-    for (key, value) in &edits.env {
-        ensure!(
-            !key.is_empty() && !key.contains(['=', '\0']) && !value.contains('\0'),
-            "the variable {} is invalid: a name may not be empty or hold '=', and neither part may hold NUL",
-            quoted(key)
-        );
-    }
-    for node in &edits.device_nodes {
-        absolute("device node", &node.path)?;
-        absolute("container path", &node.container_path)?;
-        ensure!(
-            !node.permissions.is_empty() && node.permissions.chars().all(|c| "rwm".contains(c)),
-            "the permissions {} of {} must be letters from rwm",
-            quoted(&node.permissions),
-            quoted(&node.path)
-        );
-        ensure!(
-            node.mode.is_none_or(|mode| mode <= 0o777),
-            "the mode of {} is above 0777",
-            quoted(&node.path)
-        );
-    }
-    for mount in &edits.mounts {
-        absolute("mount", &mount.path)?;
-        absolute("container path", &mount.container_path)?;
-    }
-    for hook in &edits.hooks {
-        absolute("hook", &hook.path)?;
-        let stage = hook.stage.as_str();
-        ensure!(
-            HOOK_STAGES.contains(&stage),
-            "the hook stage {} is not one of {}",
-            quoted(stage),
-            HOOK_STAGES.join(", ")
-        );
-    }
-    Ok(())
 }
 
 /// Reads device names back out of a file's entry names, if every device has an entry.
@@ -336,11 +269,5 @@ mod tests {
             Some(vec!["gpu-0".into(), "gpu-1".into()])
         );
         assert_eq!(names([env("A"), Edits::default()]), None);
-    }
-
-    #[test]
-    fn a_variable_that_a_runtime_would_refuse_is_named() {
-        let error = spec("u", [env("A=B"), env("C")], &[]).check().unwrap_err();
-        assert!(error.to_string().contains(r#""A=B""#), "{error}");
     }
 }
