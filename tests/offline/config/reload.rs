@@ -17,13 +17,6 @@ fn write(node: &Node, drivers: &[Value]) -> String {
 }
 
 #[track_caller]
-fn wait_devices(node: &Node, driver: &str, count: usize) {
-    wait_until(&format!("{count} devices of {driver}"), || {
-        node.api.device_names(driver).len() == count
-    });
-}
-
-#[track_caller]
 fn wait_status(host: &Host, text: &str, present: bool) {
     wait_until(text, || host.cli(&["status"]).contains(text) == present);
 }
@@ -42,8 +35,8 @@ fn a_flipped_configmap_changes_adds_and_removes_drivers_and_sets_the_policy() {
     );
     symlink("..data/config.yaml", node.path("map/config.yaml")).unwrap();
     let host = node.run(&["--config", "map/config.yaml"]);
-    wait_devices(&node, "a.io", 1);
-    wait_devices(&node, "b.io", 2);
+    node.wait_devices("a.io", 1);
+    node.wait_devices("b.io", 2);
     let connection = node.dra("a.io");
 
     let drivers = [
@@ -55,7 +48,7 @@ fn a_flipped_configmap_changes_adds_and_removes_drivers_and_sets_the_policy() {
         json!({"drivers": drivers, "policy": {"module": "builtin:rules"}}),
     );
     for (driver, count) in [("a.io", 3), ("b.io", 0), ("c.io", 4)] {
-        wait_devices(&node, driver, count);
+        node.wait_devices(driver, count);
     }
     wait_until("b.io's socket to go", || {
         node.kubelet()
@@ -74,7 +67,7 @@ fn a_bad_config_or_entry_never_replaces_a_good_one_even_across_a_restart() {
     let unnamed = |settings: Value| json!({"module": "builtin:sim", "settings": settings});
     let config = write(&node, &[unnamed(json!({"count": 2}))]);
     let mut host = node.run(&["--config", &config]);
-    wait_devices(&node, SIM, 2);
+    node.wait_devices(SIM, 2);
 
     node.write("config.yaml", "");
     wait_status(&host, "missing field `drivers`", true);
@@ -89,7 +82,7 @@ fn a_bad_config_or_entry_never_replaces_a_good_one_even_across_a_restart() {
             sim("fine.io", json!({"count": 1})),
         ],
     );
-    wait_devices(&node, "fine.io", 1);
+    node.wait_devices("fine.io", 1);
 
     for claim in [
         node.claim("before", SIM, &["gpu-0"]),
@@ -102,7 +95,7 @@ fn a_bad_config_or_entry_never_replaces_a_good_one_even_across_a_restart() {
         host.restart();
     }
     write(&node, &[unnamed(json!({"count": 5}))]);
-    wait_devices(&node, SIM, 5);
+    node.wait_devices(SIM, 5);
     wait_status(&host, "LoadFailed", false);
 }
 
@@ -124,7 +117,7 @@ fn a_change_of_api_that_fails_leaves_the_driver_on_the_old_one() {
 
     fs::remove_file(node.cdi_dir()).unwrap();
     with_api("dra");
-    wait_devices(&node, "a.io", 8);
+    node.wait_devices("a.io", 8);
     assert_eq!(api(), "dra");
 }
 
@@ -134,7 +127,7 @@ fn a_swap_lasts_until_its_own_entry_changes() {
     let config = write(&node, &[sim("a.io", json!({"count": 1}))]);
     let host = node.run(&["--config", &config]);
     host.cli(&["swap", "builtin:sim", "--settings-json", r#"{"count": 7}"#]);
-    wait_devices(&node, "a.io", 7);
+    node.wait_devices("a.io", 7);
 
     write(
         &node,
@@ -143,10 +136,10 @@ fn a_swap_lasts_until_its_own_entry_changes() {
             sim("b.io", json!({"count": 1})),
         ],
     );
-    wait_devices(&node, "b.io", 1);
+    node.wait_devices("b.io", 1);
     assert_eq!(node.api.device_names("a.io").len(), 7);
     write(&node, &[sim("a.io", json!({"count": 2}))]);
-    wait_devices(&node, "a.io", 2);
+    node.wait_devices("a.io", 2);
 }
 
 #[test]
@@ -160,10 +153,10 @@ fn a_removed_driver_withdraws_its_slices_and_unprepares_until_its_ledger_is_empt
         shop.prepared("first", "dev-0"),
         shop.prepared("last", "dev-1"),
     );
-    wait_devices(node, DRIVER, 3);
+    node.wait_devices(DRIVER, 3);
 
     write(node, &[]);
-    wait_devices(node, DRIVER, 0);
+    node.wait_devices(DRIVER, 0);
     assert!(
         shop.refusal(&shop.claim("new", "dev-2"))
             .contains("was removed")

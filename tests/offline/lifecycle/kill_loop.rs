@@ -10,8 +10,9 @@ use serde_json::Value;
 use wasdra::internal::model::ClaimRef;
 use wasdra::internal::rehearsal::DraClient;
 
-use super::workshop::{Workshop, brisk_settings, knob};
+use super::workshop::{Workshop, brisk_settings};
 use crate::support::host::block_on;
+use crate::support::seed::{first_seed, knob, seeded};
 
 /// Plays the kubelet for one claim, and remembers what it was told.
 struct Caller {
@@ -25,7 +26,7 @@ struct Caller {
 #[test]
 fn nothing_is_lost_leaked_or_booked_twice() {
     let shop = Workshop::with(&brisk_settings("a"));
-    let mut rng = Rng::with_seed(knob("WASDRA_KILL_SEED", 1));
+    let mut rng = seeded(first_seed());
     let caller = |n| Caller {
         claim: shop.claim(&format!("c{n}"), &format!("dev-{}", n % 3)),
         rng: rng.fork(),

@@ -23,12 +23,6 @@ pub struct Workshop {
 pub fn settings(tag: &str) -> Value {
     let folder = format!("/data/{{uid}}.{tag}");
     let on = |switch: &str, steps: Value| json!({"when": [{"exists": format!("/control/{switch}")}, steps]});
-    let while_paused = |switch: &str| {
-        on(
-            switch,
-            vec![on(switch, json!([{"sleepMs": 250}])); 240].into(),
-        )
-    };
     json!({
         "grants": {"read": ["/control"], "write": ["/data"]},
         "needsUnprepare": true,
@@ -37,7 +31,7 @@ pub fn settings(tag: &str) -> Value {
         "prepare": [
             {"makeDir": folder},
             {"save": "saved-by-{uid}"},
-            while_paused("pause-{device}"),
+            {"waitWhile": "/control/pause-{device}"},
             on("fail", json!([{"fail": "told to fail"}])),
             on("busy", json!([{"write": ["/data/was-busy", ""]}, {"failForNow": "busy"}])),
             {"write": [format!("{folder}/done"), "{boot}"]},
@@ -51,7 +45,7 @@ pub fn settings(tag: &str) -> Value {
     })
 }
 
-/// [`settings`] without the long pause, which is slow to parse at each call.
+/// [`settings`] with a moment's sleep in place of the pause, so that a kill can fall inside a prepare.
 pub fn brisk_settings(tag: &str) -> Value {
     let mut settings = settings(tag);
     settings["prepare"][2] = json!({"sleepMs": 1});
@@ -198,9 +192,4 @@ impl Workshop {
             "{claim} left its record or CDI file"
         );
     }
-}
-
-/// A number from the environment, for a longer run than CI's.
-pub fn knob(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }

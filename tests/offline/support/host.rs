@@ -25,7 +25,7 @@ pub const NODE_NAME: &str = "node1";
 /// The default name of `builtin:sim`.
 pub const SIM: &str = "sim.wasdra.local";
 /// Long enough for a guest to compile on a machine that is busy with other tests.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Runs `future` on a runtime that all the tests share.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {

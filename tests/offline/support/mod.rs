@@ -1,5 +1,8 @@
 //! What the offline tests share.
 
+pub mod drivers;
 pub mod fake_api;
 pub mod host;
 pub mod port;
+mod process;
+pub mod seed;

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use super::host::{Host, wait_for, wait_until};
+use super::host::{Host, PATIENCE, wait_for, wait_until};
 
 pub struct Port(pub String);
 
@@ -19,6 +19,7 @@ impl Port {
     /// The status code and the body.
     pub fn ask(&self, method: &str, path: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(&self.0).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let request = format!("{method} {path} HTTP/1.1\r\nHost: test\r\n\r\n");
         stream.write_all(request.as_bytes()).unwrap();
         let mut answer = String::new();

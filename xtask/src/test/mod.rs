@@ -3,6 +3,9 @@
 mod lint;
 mod report;
 
+use std::hash::{BuildHasher, RandomState};
+use std::num::ParseIntError;
+
 use anyhow::Result;
 use wasdra_harness::command::{CommandExt, cargo};
 use wasdra_harness::guests::{for_tests, wasm_rustc};
@@ -19,6 +22,9 @@ const OTHERS: &[&str] = &["--workspace", "--exclude", "wasdra"];
 pub struct Options {
     /// What to run [default: all]
     stages: Vec<Stage>,
+    /// The first seed of the tests that make random choices, or `new` for a random one [default: 1]
+    #[arg(long, value_parser = parse_seed)]
+    seed: Option<u32>,
     /// Arguments for the test programs, such as a filter
     #[arg(last = true)]
     test_arguments: Vec<String>,
@@ -32,7 +38,7 @@ enum Stage {
     Unit,
     /// The binary, with no cluster
     Offline,
-    /// The binary on real Kubernetes nodes; needs root
+    /// The binary on real Kubernetes nodes and on failing mounts; needs root
     Node,
 }
 
@@ -44,6 +50,11 @@ pub fn run(options: &Options) -> Result<()> {
             .args(packages)
             .args(targets);
         test.arg("--").args(&options.test_arguments);
+        test.envs(
+            options
+                .seed
+                .map(|seed| ("WASDRA_TEST_SEED", seed.to_string())),
+        );
         test
     };
 
@@ -75,6 +86,13 @@ pub fn run(options: &Options) -> Result<()> {
 
     eprint!("\n{}", report.summary());
     report.verdict(std::env::var("CI").is_ok_and(|value| value == "true"))
+}
+
+fn parse_seed(text: &str) -> Result<u32, ParseIntError> {
+    match text {
+        "new" => Ok(RandomState::new().hash_one(()) as u32),
+        number => number.parse(),
+    }
 }
 
 fn build_test_guests() -> Result<()> {

@@ -22,6 +22,12 @@ pub enum Step {
     /// Logs a text so many times.
     Log(String, u64),
     SleepMs(u64),
+    /// Sleeps for as long as the path exists.
+    WaitWhile(String),
+    /// Computes for so many million rounds.
+    Compute(u64),
+    /// Writes to so many MiB of memory, and keeps them until the call ends.
+    UseMib(usize),
     PrintError(String),
     /// Outputs how many variables and folders WASI offers.
     LookAround,
@@ -114,6 +120,17 @@ impl Call<'_> {
             Step::SleepMs(ms) => {
                 wasi::clocks::monotonic_clock::subscribe_duration(ms * 1_000_000).block()
             }
+            Step::WaitWhile(path) => {
+                while node::stat(&self.fill(path)).is_ok() {
+                    self.step(&Step::SleepMs(50), output)?;
+                }
+            }
+            Step::Compute(millions) => {
+                for round in 0..millions * 1_000_000 {
+                    black_box(round);
+                }
+            }
+            Step::UseMib(size) => std::mem::forget(black_box(vec![1_u8; size << 20])),
             Step::PrintError(text) => {
                 let stream = wasi::cli::stderr::get_stderr();
                 stream
