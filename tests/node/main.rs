@@ -1,4 +1,4 @@
-//! Tests on a real kubelet, scheduler and containerd.
+//! Tests on a real kubelet, scheduler and containerd, and other tests that need root.
 
 mod chart;
 mod device_plugin;
@@ -6,5 +6,9 @@ mod dra;
 mod harness;
 mod hostdev;
 mod lifecycle;
+mod mounts;
 mod python;
 mod scenarios;
+#[path = "../offline/support/mod.rs"]
+#[allow(dead_code, reason = "the offline tests use the rest")]
+mod support;
