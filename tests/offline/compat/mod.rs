@@ -116,6 +116,12 @@ fn add_keys(path: &str, value: &Value, facts: &mut Facts) {
         }
         Value::Object(fields) => {
             for (key, field) in fields {
+                // The fake API server's UIDs differ from run to run.
+                let key = if key.starts_with("00000000-") {
+                    "<uid>"
+                } else {
+                    key
+                };
                 add_keys(&format!("{path}.{key}"), field, facts);
             }
             "object"
