@@ -9,7 +9,7 @@ mod calls;
 mod claims;
 pub mod cli;
 mod cluster;
-mod driver;
+mod devices;
 mod guest;
 #[doc(hidden)]
 pub mod internal;

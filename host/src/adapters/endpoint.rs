@@ -81,10 +81,10 @@ impl Endpoint {
         options: &EndpointOptions,
         problems: Problems,
     ) -> Result<Self> {
-        let api = gate.driver().api();
-        options.check(gate.driver().name(), api).await?;
+        let api = gate.devices().api();
+        options.check(gate.name(), api).await?;
         let shared = Arc::new(EndpointContext {
-            problems: problems.of(gate.driver().name()),
+            problems: problems.of(gate.name()),
             gate,
             options: options.absolute()?,
 

@@ -1,5 +1,7 @@
 //! What the host does for each request.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use super::server::Connection;
@@ -11,7 +13,11 @@ use crate::model::DriverName;
 use crate::model::document::Document;
 use crate::os::sync::blocking;
 
-pub(super) async fn run(agent: &Agent, request: Request, client: &mut Connection) -> Result<()> {
+pub(super) async fn run(
+    agent: &Arc<Agent>,
+    request: Request,
+    client: &mut Connection,
+) -> Result<()> {
     let faults = agent.faults();
     match request {
         Request::Limits => {
@@ -53,13 +59,13 @@ pub(super) async fn run(agent: &Agent, request: Request, client: &mut Connection
         }
         Request::ClearPolicy => client.reply(faults.replace_policy(None).await?).await,
         Request::Swap { driver, upload } => {
-            let driver = agent.driver(driver.as_ref())?.driver().name().clone();
+            let driver = agent.driver(driver.as_ref())?.name().clone();
             let (module, settings) = receive(agent, upload, client).await?;
-            let version = agent.swap(Some(&driver), module, settings).await?;
+            let guest = agent.swap(Some(&driver), module, settings).await?;
             let loaded = Loaded {
                 driver: Some(driver),
-                module: version.origin.clone(),
-                digest: version.digest.clone(),
+                module: guest.origin.clone(),
+                digest: guest.module.digest.clone(),
             };
             client.reply(loaded).await
         }
@@ -122,14 +128,14 @@ async fn reregister(agent: &Agent, name: Option<&DriverName>) -> Result<Vec<Driv
         Some(_) => vec![agent.driver(name)?],
         None => {
             let drivers = agent.drivers().into_iter();
-            (drivers.filter(|served| served.registration().is_some())).collect()
+            (drivers.filter(|driver| driver.registration().is_some())).collect()
         }
     };
     ensure!(!drivers.is_empty(), "no driver is offered to the kubelet");
     let mut names = Vec::new();
-    for served in drivers {
-        let name = served.driver().name().clone();
-        (served.reregister().await).with_context(|| format!("cannot register {name} again"))?;
+    for driver in drivers {
+        let name = driver.name().clone();
+        (driver.reregister().await).with_context(|| format!("cannot register {name} again"))?;
         names.push(name);
     }
     Ok(names)

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
+use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::adapters::pod_resources::Pod;
 use crate::adapters::{Registration, plugin_device_ids, resource_name};
 use crate::agent::topology::{self, Zone};
-use crate::agent::{Agent, Served};
+use crate::agent::{Agent, RunningDriver};
 use crate::calls::{CallFilter, CallRecord, Outcome, PolicyStatus};
+use crate::claims::HeldClaim;
 use crate::cluster::PublishStatus;
-use crate::driver::HeldClaim;
 use crate::model::{Api, DeviceId, Digest, DriverName, Health, Inventory, NodeName};
 use crate::observe::problems::Problem;
 
@@ -112,9 +113,12 @@ pub(super) async fn gather(
     Ok(Status {
         node: node.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
-        drivers: (drivers.iter())
-            .map(|served| driver_status(served, node, &holders))
-            .collect(),
+        drivers: join_all(
+            drivers
+                .iter()
+                .map(|driver| driver_status(driver, node, &holders)),
+        )
+        .await,
         faults_allowed: faults.is_allowed(),
         policy: policy.policy,
         faults: policy.faults,
@@ -126,15 +130,17 @@ pub(super) async fn gather(
     })
 }
 
-fn driver_status(served: &Served, node: &NodeName, holders: &Holders) -> DriverStatus {
-    let driver = served.driver();
-    let version = driver.version();
-    let inventory = served.gate().inventory().borrow().clone();
-    let claims = driver.claims();
+async fn driver_status(
+    driver: &RunningDriver,
+    node: &NodeName,
+    holders: &Holders<'_>,
+) -> DriverStatus {
+    let (guest, inventory) = (driver.devices().guest(), driver.offered());
+    let claims = driver.held_claims().await;
 
     // The driver's own inventory still has the devices that a fault hides.
-    let real = driver.inventory().borrow().clone();
-    let mut through_plugin = match driver.api() {
+    let real = driver.devices().inventory().borrow().clone();
+    let mut through_plugin = match guest.api {
         Api::DevicePlugin => holders.through_plugin(driver.name(), node, &real),
         Api::Dra => HashMap::new(),
     };
@@ -170,15 +176,15 @@ fn driver_status(served: &Served, node: &NodeName, holders: &Holders) -> DriverS
     let devices = devices.collect();
     DriverStatus {
         name: driver.name().clone(),
-        api: driver.api(),
-        module: version.origin.clone(),
-        digest: version.digest.clone(),
-        guest_name: version.description.name.clone(),
-        guest_version: version.description.version.clone(),
-        changed_over_admin_socket: served.is_swapped(),
-        retiring: driver.is_retiring(),
-        registration: served.registration(),
-        slices: served.publish_status(),
+        api: guest.api,
+        module: guest.origin.clone(),
+        digest: guest.module.digest.clone(),
+        guest_name: guest.description.name.clone(),
+        guest_version: guest.description.version.clone(),
+        changed_over_admin_socket: driver.is_swapped(),
+        retiring: driver.devices().is_retiring(),
+        registration: driver.registration(),
+        slices: driver.publish_status(),
         notes: inventory.notes.clone(),
         devices,
         claims,

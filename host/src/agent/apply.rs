@@ -1,301 +1,286 @@
-//! Makes the running drivers match a config, one entry at a time.
+//! Puts one entry of the config in force.
+//!
+//! Pulling, compiling and discovering may be cut short at any point. The last step, which changes
+//! what runs, may not.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use super::served::{Served, Source};
+use super::config::{DriverEntry, PolicyEntry};
+use super::reconcile::Progress;
+use super::running::{RunningDriver, Source};
 use super::{Agent, overlap};
-use crate::agent::config::{Config, DriverEntry, PolicyEntry};
 use crate::calls::LoadedPolicy;
 use crate::claims::ledger::Ledger;
-use crate::driver::{Catalog, Driver, Version, state_dir};
-use crate::guest::source::ModuleRef;
+use crate::claims::state_dir;
+use crate::devices::{Catalog, LoadedGuest};
+use crate::guest::NoLedger;
+use crate::guest::source::{Module, ModuleRef};
 use crate::model::{Api, Digest, DriverName};
 use crate::observe::metrics;
-use crate::os::sync::lock;
+use crate::os::named_locks::NamedGuard;
+use crate::os::sync::{blocking, lock};
 
-/// What the host was last told to run. Holding it is the right to add, swap or remove a driver.
-#[derive(Default)]
-pub(super) struct Wanted {
-    pub config: Config,
-    /// The drivers that the config names. Unknown while an entry without a name fails to load.
-    pub names: Option<BTreeSet<DriverName>>,
-    pub failures: Vec<Failure>,
-    pub is_serving: bool,
-    policy: Option<(PolicyEntry, Digest)>,
-}
-
-/// A part of the config that is not in force.
-pub(super) struct Failure {
-    /// Empty for the policy, and for an entry whose name is unknown.
-    pub driver: String,
-    pub subject: String,
-    pub error: anyhow::Error,
+/// The right to add, swap or remove one driver.
+#[derive(Clone)]
+pub(super) struct LockedDriver {
+    _guard: Arc<NamedGuard>,
 }
 
 impl Agent {
-    /// One entry's failure stops no other, and leaves what ran before.
-    pub(super) async fn apply(&self, wanted: &mut Wanted) {
-        let config = wanted.config.clone();
-        let (mut failures, mut unserved) = (Vec::new(), Vec::new());
-        if let Err(error) = self.apply_policy(wanted, config.policy.as_ref()).await {
-            failures.push(Failure {
-                driver: String::new(),
-                subject: "policy".into(),
-                error,
-            });
-        }
+    /// Loads an entry without running it.
+    pub async fn load(&self, entry: &DriverEntry) -> Result<Arc<LoadedGuest>> {
+        let module = self
+            .fetcher
+            .fetch(&entry.module, entry.sha256.as_ref())
+            .await?;
+        LoadedGuest::load(self.sandbox(), &self.env.node, module, entry).await
+    }
 
-        let (mut names, mut all_named) = (BTreeSet::new(), true);
-        let named: BTreeSet<_> = config
-            .drivers
-            .iter()
-            .filter_map(|entry| entry.name.clone())
-            .collect();
-        self.retire_early(&config, &named);
-        for entry in &config.drivers {
-            let taken = if entry.name.is_some() {
-                names.clone()
-            } else {
-                &names | &named
-            };
-            match self.apply_entry(entry, &taken, wanted.is_serving).await {
-                Ok(name) => drop(names.insert(name)),
-                Err(error) => {
-                    let name = entry
-                        .name
-                        .clone()
-                        .or_else(|| self.last_name_of(&entry.module, &taken));
-                    let error = self
-                        .fall_back(name.as_ref(), error, wanted.is_serving)
-                        .await;
-                    let driver = name.as_ref().map(ToString::to_string).unwrap_or_default();
-                    failures.push(Failure {
-                        driver,
-                        subject: entry.module.to_string(),
-                        error,
-                    });
-                    if name
-                        .as_ref()
-                        .is_none_or(|name| self.driver(Some(name)).is_err())
-                    {
-                        unserved.push(format!("{} did not load", entry.module));
+    pub(super) async fn lock_driver(&self, name: &DriverName) -> LockedDriver {
+        LockedDriver {
+            _guard: Arc::new(self.changing.lock(name.as_str()).await),
+        }
+    }
+
+    pub(super) async fn apply_policy(self: &Arc<Self>, entry: Option<&PolicyEntry>) -> Result<()> {
+        let mut applied = self.applied_policy.clone().lock_owned().await;
+        let loaded = match (
+            entry,
+            applied
+                .as_ref()
+                .filter(|(applied, _)| Some(applied) == entry),
+        ) {
+            (None, _) if applied.is_none() => return Ok(()),
+            (None, _) => None,
+            (Some(entry), Some(_)) if !is_file(&entry.module) => return Ok(()),
+            (Some(entry), same) => {
+                let load = |module: Module| async move {
+                    if same.is_some_and(|(_, digest)| *digest == module.digest) {
+                        return Ok(None);
                     }
-                    all_named &= name.is_some();
-                    names.extend(name);
+                    let policy =
+                        LoadedPolicy::load(self.sandbox(), &module, &entry.settings).await?;
+                    Ok(Some((policy, (entry.clone(), module.digest))))
+                };
+                match self
+                    .with_module(&entry.module, entry.sha256.as_ref(), load)
+                    .await?
+                {
+                    None => return Ok(()),
+                    loaded => loaded,
+                }
+            }
+        };
+        let (faults, (policy, source)) = (self.faults.clone(), loaded.unzip());
+        self.uninterrupted(async move {
+            faults
+                .set_configured_policy(policy)
+                .await
+                .map(|()| *applied = source)
+        })
+        .await
+    }
+
+    /// On failure, what ran before stays, or else the driver's last good version runs.
+    pub(super) async fn apply_driver(
+        self: &Arc<Self>,
+        entry: &DriverEntry,
+        progress: &Arc<Mutex<Progress>>,
+    ) -> Result<()> {
+        let Err(error) = self.try_apply_driver(entry, progress).await else {
+            return Ok(());
+        };
+        if lock(progress).name.is_none() {
+            for name in self.earlier_names_of(&entry.module).await {
+                if self.take_name(entry, progress, &name).is_ok() {
+                    break;
                 }
             }
         }
+        let Some(name) = lock(progress).name.clone() else {
+            return Err(error);
+        };
+        if let Err(also) = self.revive(&name, false).await {
+            tracing::warn!(driver = %name, "cannot run the last good version: {also:#}");
+        }
+        Err(match self.find(&name) {
+            Some(_) => error.context(format!("{name} keeps its last good version")),
+            None => error,
+        })
+    }
 
-        for old in std::mem::replace(&mut wanted.failures, failures) {
-            if !wanted
-                .failures
-                .iter()
-                .any(|new| new.driver == old.driver && new.subject == old.subject)
+    async fn try_apply_driver(
+        self: &Arc<Self>,
+        entry: &DriverEntry,
+        progress: &Arc<Mutex<Progress>>,
+    ) -> Result<()> {
+        // An entry that did not change is left alone, and with it any swap over the admin socket.
+        if !is_file(&entry.module) && self.runs_already(entry, None, progress).await? {
+            return Ok(());
+        }
+        let load = |module: Module| async move {
+            match self
+                .runs_already(entry, Some(&module.digest), progress)
+                .await?
             {
-                self.problems
-                    .of(&old.driver)
-                    .clear("LoadFailed", &old.subject);
+                true => Ok(None),
+                false => LoadedGuest::load(self.sandbox(), &self.env.node, module, entry)
+                    .await
+                    .map(Some),
             }
-        }
-        for served in self.drivers() {
-            let is_named = names.contains(served.driver().name());
-            served
-                .driver()
-                .set_retiring(!is_named && (all_named || served.driver().is_retiring()));
-        }
-        *lock(&self.unserved) = unserved;
-        wanted.names = all_named.then_some(names);
-        if wanted.is_serving {
-            self.report_failures(wanted);
-        }
-    }
-
-    /// Where the names alone show that a driver goes, its devices are free for its successor.
-    fn retire_early(&self, config: &Config, named: &BTreeSet<DriverName>) {
-        if named.len() == config.drivers.len() {
-            let going = self
-                .drivers()
-                .into_iter()
-                .filter(|served| !named.contains(served.driver().name()));
-            going.for_each(|served| served.driver().set_retiring(true));
-        }
-    }
-
-    pub(super) fn report_failures(&self, wanted: &Wanted) {
-        for Failure {
-            driver,
-            subject,
-            error,
-        } in &wanted.failures
-        {
-            self.problems
-                .of(driver)
-                .report("LoadFailed", subject, format!("{error:#}"));
-        }
-    }
-
-    async fn apply_policy(&self, wanted: &mut Wanted, entry: Option<&PolicyEntry>) -> Result<()> {
-        let Some(entry) = entry else {
-            if wanted.policy.take().is_some() {
-                self.faults.set_configured_policy(None).await?;
-            }
+        };
+        let Some(guest) = self
+            .with_module(&entry.module, entry.sha256.as_ref(), load)
+            .await?
+        else {
             return Ok(());
         };
-        let applied = wanted
-            .policy
-            .as_ref()
-            .filter(|(applied, _)| applied == entry)
-            .map(|(_, digest)| digest);
-        if applied.is_some() && !matches!(entry.module, ModuleRef::Path(_)) {
-            return Ok(());
-        }
-        let module = self
-            .fetcher
-            .fetch(&entry.module, entry.sha256.as_ref())
-            .await?;
-        if applied != Some(&module.digest) {
-            let policy = LoadedPolicy::load(self.sandbox(), &module, &entry.settings).await?;
-            self.faults.set_configured_policy(Some(policy)).await?;
-            wanted.policy = Some((entry.clone(), module.digest));
-        }
-        Ok(())
-    }
-
-    async fn apply_entry(
-        &self,
-        entry: &DriverEntry,
-        taken: &BTreeSet<DriverName>,
-        serve: bool,
-    ) -> Result<DriverName> {
-        let applied = self.drivers().into_iter().find_map(|served| {
-            let (_, digest) = lock(&served.source)
-                .applied
-                .clone()
-                .filter(|(applied, _)| applied == entry)?;
-            Some((served.driver().name().clone(), digest))
-        });
-        // An entry that did not change is left alone, and with it any swap over the admin socket.
-        if let Some((name, _)) = applied
-            .clone()
-            .filter(|_| !matches!(entry.module, ModuleRef::Path(_)))
-        {
-            return Ok(name);
-        }
-        let module = self
-            .fetcher
-            .fetch(&entry.module, entry.sha256.as_ref())
-            .await?;
-        if let Some((name, _)) = applied.filter(|(_, digest)| *digest == module.digest) {
-            return Ok(name);
-        }
-
-        let version = Version::load(self.sandbox(), &self.env.node, module, entry).await?;
-        let (name, source) = (version.name.clone(), Source::new(Some(entry), &version));
+        let (name, source) = (guest.name.clone(), Source::new(Some(entry), &guest));
+        self.take_name(entry, progress, &name)?;
+        let locked = self.lock_driver(&name).await;
+        let folder = state_dir(&self.options.kubelet_dir, &name);
         ensure!(
-            !taken.contains(&name),
-            "two drivers are named {name}; give {} a `name` of its own",
-            version.origin
-        );
-        ensure!(
-            version.api == Api::Dra
-                || !Ledger::has_claims(&state_dir(&self.options.kubelet_dir, &name)),
+            guest.api == Api::Dra || !blocking(move || Ledger::has_claims(&folder)).await?,
             "{name} still holds DRA claims; keep it on the dra API, or remove it, until their pods are gone"
         );
-        let served = match self.driver(Some(&name)) {
-            Ok(served) if served.driver().api() == version.api => {
-                self.swap_version(&served, version).await?;
-                *lock(&served.source) = source;
-                served
+        match self.find(&name) {
+            Some(driver) if driver.devices().api() == guest.api => {
+                self.swap_guest(locked, driver, guest, Some(source)).await
             }
-            other_api => {
+            Some(on_other_api) => {
                 // Should the new one fail even after these checks, the last good one is revived.
-                if let Ok(served) = other_api {
-                    self.backend.check_serves(version.api)?;
-                    self.options.endpoint().check(&name, version.api).await?;
-                    self.check_overlap(
-                        &*Catalog::discover(version.clone(), None, self.env.call_time).await?,
-                    )?;
-                    self.remove(&served).await;
-                }
-                self.add(version, source, false, serve).await?
+                self.backend.check_serves(guest.api)?;
+                self.options.endpoint().check(&name, guest.api).await?;
+                self.check_overlap(&*Catalog::discover(guest.clone(), Arc::new(NoLedger)).await?)?;
+                self.remove(locked.clone(), on_other_api).await?;
+                self.add(locked, guest, source, false).await
             }
-        };
-        if serve {
-            self.remember(&served).await;
+            None => self.add(locked, guest, source, false).await,
         }
-        Ok(name)
     }
 
-    pub(super) async fn swap_version(&self, served: &Served, version: Arc<Version>) -> Result<()> {
-        let (name, origin) = (served.driver().name(), version.origin.clone());
-        let swapped = served
-            .driver()
-            .swap(version, |catalog| self.check_overlap(catalog))
-            .await;
+    async fn runs_already(
+        &self,
+        entry: &DriverEntry,
+        module: Option<&Digest>,
+        progress: &Arc<Mutex<Progress>>,
+    ) -> Result<bool> {
+        let find = || {
+            self.drivers()
+                .into_iter()
+                .find(|driver| driver.comes_from(entry, module))
+        };
+        let Some(name) = find().map(|driver| driver.name().clone()) else {
+            return Ok(false);
+        };
+        self.take_name(entry, progress, &name)?;
+        // A change that an earlier config began may still be under way.
+        let _locked = self.lock_driver(&name).await;
+        Ok(find().is_some())
+    }
+
+    /// Runs `load` on the module. It starts over if a save of the config comes with a new module file.
+    async fn with_module<T, F: Future<Output = Result<T>>>(
+        &self,
+        reference: &ModuleRef,
+        pin: Option<&Digest>,
+        load: impl Fn(Module) -> F,
+    ) -> Result<T> {
+        let mut saved = self.saved.subscribe();
+        let mut module = self.fetcher.fetch(reference, pin).await?;
+        loop {
+            let digest = module.digest.clone();
+            let replaced = async {
+                loop {
+                    saved.changed().await?;
+                    let now = self.fetcher.fetch(reference, pin).await?;
+                    if now.digest != digest {
+                        return anyhow::Ok(now);
+                    }
+                }
+            };
+            module = tokio::select! {
+                loaded = load(module) => return loaded,
+                now = replaced, if is_file(reference) => now?,
+            };
+        }
+    }
+
+    /// Without a `source`, the guest came over the admin socket.
+    pub(super) async fn swap_guest(
+        self: &Arc<Self>,
+        locked: LockedDriver,
+        driver: Arc<RunningDriver>,
+        guest: Arc<LoadedGuest>,
+        source: Option<Source>,
+    ) -> Result<()> {
+        let (agent, name, origin) = (self.clone(), guest.name.clone(), guest.origin.clone());
+        let swap = async {
+            let catalog = driver.devices().discover_with(guest).await?;
+            self.check_overlap(&catalog)?;
+            self.uninterrupted(async move {
+                let (_locked, is_configured) = (locked, source.is_some());
+                driver.swap(catalog, source).await?;
+                if is_configured && agent.is_serving.load(Ordering::SeqCst) {
+                    agent.remember(&driver).await;
+                }
+                Ok(())
+            })
+            .await
+        };
+        let swapped = swap.await;
         metrics::swap(name.as_str(), swapped.is_ok());
         swapped.inspect(|()| tracing::info!(driver = %name, module = origin, "swapped"))
     }
 
     pub(super) async fn add(
-        &self,
-        version: Arc<Version>,
+        self: &Arc<Self>,
+        locked: LockedDriver,
+        guest: Arc<LoadedGuest>,
         source: Source,
-        retiring: bool,
-        serve: bool,
-    ) -> Result<Arc<Served>> {
-        self.options
-            .endpoint()
-            .check(&version.name, version.api)
-            .await?;
-        let driver = Driver::open(self.env.clone(), version, &self.problems).await?;
-        self.backend.check_serves(driver.api())?;
-        driver.set_retiring(retiring);
-        if !retiring {
-            self.check_overlap(&driver.catalog())?;
+        is_retiring: bool,
+    ) -> Result<()> {
+        let driver = RunningDriver::open(self, guest, source).await?;
+        driver.devices().set_retiring(is_retiring);
+        let agent = self.clone();
+        self.uninterrupted(async move {
+            let _locked = locked;
+            {
+                let mut running = lock(&agent.running);
+                if !is_retiring {
+                    overlap::check_all(&driver.devices().catalog(), running.values())?;
+                }
+                running.insert(driver.name().clone(), driver.clone());
+            }
+            // The config may have dropped the driver meanwhile.
+            agent.note_progress();
+            match agent.is_serving.load(Ordering::SeqCst) {
+                true => agent.begin_serving(&driver).await,
+                false => Ok(()),
+            }
+        })
+        .await
+    }
+
+    /// A driver that cannot serve stops running.
+    pub(super) async fn begin_serving(&self, driver: &RunningDriver) -> Result<()> {
+        let served = driver.serve(self).await;
+        match served {
+            Ok(()) => self.remember(driver).await,
+            Err(_) => drop(lock(&self.running).remove(driver.name())),
         }
-        let served = Served::new(self, driver, source).await;
-        if serve {
-            served.serve(self).await?;
-        }
-        lock(&self.served).insert(served.driver().name().clone(), served.clone());
-        Ok(served)
+        served
     }
 
     pub(super) fn check_overlap(&self, catalog: &Catalog) -> Result<()> {
-        for other in self.drivers().iter().map(|served| served.driver()) {
-            if !other.is_retiring() || !other.claims().is_empty() {
-                overlap::check(catalog, &other.catalog())?;
-            }
-        }
-        Ok(())
+        Ok(overlap::check_all(catalog, &self.drivers())?)
     }
+}
 
-    /// Runs the driver's last good version, unless one is running. Adds the outcome to `error`.
-    async fn fall_back(
-        &self,
-        name: Option<&DriverName>,
-        error: anyhow::Error,
-        serve: bool,
-    ) -> anyhow::Error {
-        let Some(name) = name else { return error };
-        let last_good = self
-            .remembered()
-            .into_iter()
-            .find(|known| known.name == *name);
-        if let (Err(_), Some(last_good)) = (self.driver(Some(name)), last_good)
-            && let Err(also) = self
-                .revive(&last_good, false, serve)
-                .await
-                .context("cannot run the last good version")
-        {
-            tracing::warn!(driver = %name, "{also:#}");
-        }
-        match self.driver(Some(name)) {
-            Ok(_) => error.context(format!("{name} keeps its last good version")),
-            Err(_) => error,
-        }
-    }
+/// Only a file can come to hold another module while its entry stays the same.
+fn is_file(module: &ModuleRef) -> bool {
+    matches!(module, ModuleRef::Path(_))
 }

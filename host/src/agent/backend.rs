@@ -1,5 +1,6 @@
 //! Where a host gets its claims, and whether it has a cluster at all.
 
+use std::collections::{BTreeSet, HashMap};
 use std::future::ready;
 use std::sync::Arc;
 
@@ -13,6 +14,8 @@ use crate::model::{
 
 pub enum Backend {
     Cluster(Cluster),
+    /// `wasdra publish`, which writes the slices of shared pools and has no kubelet.
+    Publisher(Cluster),
     /// No credentials, for this reason. The device plugin API needs none.
     NoCluster(String),
     /// A rehearsal, in which neither slices nor labels are written.
@@ -22,14 +25,18 @@ pub enum Backend {
 impl Backend {
     pub(super) fn cluster(&self) -> Option<&Cluster> {
         match self {
-            Self::Cluster(cluster) => Some(cluster),
+            Self::Cluster(cluster) | Self::Publisher(cluster) => Some(cluster),
             _ => None,
         }
     }
 
+    pub(super) fn is_publisher(&self) -> bool {
+        matches!(self, Self::Publisher(_))
+    }
+
     pub(super) fn claims(&self) -> Arc<dyn ClaimSource> {
         match self {
-            Self::Cluster(cluster) => Arc::new(cluster.clone()),
+            Self::Cluster(cluster) | Self::Publisher(cluster) => Arc::new(cluster.clone()),
             Self::NoCluster(why) => Arc::new(NoClaims(why.clone())),
             Self::Claims(claims) => claims.clone(),
         }
@@ -48,17 +55,17 @@ struct NoClaims(String);
 impl ClaimSource for NoClaims {
     fn fetch<'a>(
         &'a self,
-        driver: &'a DriverName,
-        claim: &'a ClaimRef,
+        _: &'a DriverName,
+        _: &'a ClaimRef,
     ) -> BoxFuture<'a, Result<Claim, FetchError>> {
-        self.find(driver, &claim.uid)
+        Box::pin(ready(Err(FetchError::Unavailable(self.0.clone()))))
     }
 
     fn find<'a>(
         &'a self,
         _: &'a DriverName,
-        _: &'a ClaimUid,
-    ) -> BoxFuture<'a, Result<Claim, FetchError>> {
+        _: &'a BTreeSet<ClaimUid>,
+    ) -> BoxFuture<'a, Result<HashMap<ClaimUid, Claim>, FetchError>> {
         Box::pin(ready(Err(FetchError::Unavailable(self.0.clone()))))
     }
 

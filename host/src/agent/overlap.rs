@@ -1,8 +1,11 @@
 //! Keeps one exclusive device from being offered through both APIs, neither of which sees the other.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use crate::driver::Catalog;
+use super::RunningDriver;
+use crate::devices::Catalog;
+use crate::model::Api;
 use crate::model::text::quoted;
 
 #[derive(Debug, thiserror::Error)]
@@ -11,15 +14,32 @@ use crate::model::text::quoted;
 )]
 pub struct Overlap(String, String, String);
 
-pub fn check(one: &Catalog, other: &Catalog) -> Result<(), Overlap> {
-    if one.version.api == other.version.api || one.version.name == other.version.name {
+/// A driver that was removed still counts for as long as it holds claims.
+pub fn check_all<'a>(
+    catalog: &Catalog,
+    drivers: impl IntoIterator<Item = &'a Arc<RunningDriver>>,
+) -> Result<(), Overlap> {
+    let mut others = drivers
+        .into_iter()
+        .filter(|other| !other.devices().is_retiring() || other.claim_count() > 0);
+    others.try_for_each(|other| check(catalog, &other.devices().catalog()))
+}
+
+fn check(one: &Catalog, other: &Catalog) -> Result<(), Overlap> {
+    if one.guest.api == other.guest.api || one.guest.name == other.guest.name {
         return Ok(());
     }
+    // Drivers load in any order, and the message should not depend on it.
+    let (one, other) = if one.guest.api == Api::Dra {
+        (other, one)
+    } else {
+        (one, other)
+    };
     let theirs: HashMap<_, _> = exclusive_hardware(other).collect();
     match exclusive_hardware(one).find(|(key, _)| theirs.contains_key(key)) {
         Some((_, what)) => Err(Overlap(
-            other.version.name.to_string(),
-            one.version.name.to_string(),
+            other.guest.name.to_string(),
+            one.guest.name.to_string(),
             quoted(what),
         )),
         None => Ok(()),
@@ -28,7 +48,7 @@ pub fn check(one: &Catalog, other: &Catalog) -> Result<(), Overlap> {
 
 /// A key for each thing that the driver uses exclusively, with its name for a message.
 fn exclusive_hardware(catalog: &Catalog) -> impl Iterator<Item = (String, &str)> {
-    let version = &catalog.version;
+    let guest = &catalog.guest;
     let devices = catalog
         .inventory
         .pools
@@ -40,11 +60,10 @@ fn exclusive_hardware(catalog: &Catalog) -> impl Iterator<Item = (String, &str)>
             .iter()
             .map(|name| (name.clone(), name.as_str()));
         // A guest that names no hardware finds the same real device under the same name.
-        let is_real =
-            !version.grants.is_empty() && device.replicas <= 1 && !device.allows_sharing();
+        let is_real = !guest.grants.is_empty() && device.replicas <= 1 && !device.allows_sharing();
         let implied = (device.hardware.is_empty() && is_real).then(|| {
             (
-                format!("{} {} {}", version.digest, device.name, device.private),
+                format!("{} {} {}", guest.module.digest, device.name, device.private),
                 device.name.as_str(),
             )
         });

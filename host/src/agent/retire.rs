@@ -1,142 +1,242 @@
 //! Drivers that the config no longer loads: their last good versions, and their end.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::time::{sleep, timeout};
 
 use super::Agent;
-use super::served::{Served, Source};
-use crate::claims::ledger::{Kept, Presence};
-use crate::driver::{Version, state_dir};
+use super::apply::LockedDriver;
+use super::running::{RunningDriver, Source, WITHDRAW_TIMEOUT};
+use crate::claims::ledger::{LastGood, ModuleStore, Presence};
+use crate::claims::state_dir;
+use crate::cluster::Scope;
+use crate::devices::LoadedGuest;
 use crate::guest::source::ModuleRef;
-use crate::model::{Digest, DriverName};
+use crate::model::{Api, DriverName};
+use crate::os::backoff::Backoff;
 use crate::os::folder::Folder;
-use crate::os::sync::lock;
+use crate::os::sync::{blocking, lock};
 
-/// A driver that this config once ran.
-pub(super) struct Remembered {
-    pub name: DriverName,
-    version: Digest,
-}
+/// How often a removed driver is asked whether its last claim is gone.
+const IDLE_CHECK: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 impl Agent {
     /// Records the driver's version as its last good one, if the config named that version.
-    pub(super) async fn remember(&self, served: &Served) {
-        if lock(&served.source).applied.is_some() {
-            let stored = served
-                .driver()
-                .set_last_good(self.options.instance.clone())
-                .await;
+    pub(super) async fn remember(&self, driver: &RunningDriver) {
+        let is_configured = lock(&driver.source).applied.is_some();
+        if let Some(claims) = driver.claims().filter(|_| is_configured) {
+            let stored = claims.set_last_good(self.options.instance.clone()).await;
             self.problems
-                .of(served.driver().name())
+                .of(driver.name())
                 .track("StateNotWritten", "", stored);
         }
     }
 
-    pub(super) fn remembered(&self) -> Vec<Remembered> {
-        let names = Folder::private(self.options.kubelet_dir.join("plugins"))
-            .names()
-            .unwrap_or_default();
-        let remembered = names.iter().filter_map(|name| {
-            let name: DriverName = name.parse().ok()?;
-            let last_good = self.kept(&name).last_good()?;
-            (self.options.instance == Some(last_good.instance)).then_some(Remembered {
-                name,
-                version: last_good.version,
-            })
-        });
-        remembered.collect()
-    }
-
-    /// The name that a bundled guest last gave itself, for when it now fails before giving one.
-    pub(super) fn last_name_of(
-        &self,
-        module: &ModuleRef,
-        taken: &BTreeSet<DriverName>,
-    ) -> Option<DriverName> {
-        let mut known = self
-            .remembered()
-            .into_iter()
-            .filter(|known| !taken.contains(&known.name));
-        let is_it = |known: &Remembered| {
-            self.kept(&known.name)
-                .version(&known.version)
-                .is_ok_and(|kept| kept.origin == module.to_string())
-        };
-        Some(known.find(is_it)?.name)
-    }
-
+    /// Runs the driver's last good version, if it has one and is not running.
     pub(super) async fn revive(
-        &self,
-        known: &Remembered,
-        retiring: bool,
-        serve: bool,
+        self: &Arc<Self>,
+        name: &DriverName,
+        is_retiring: bool,
     ) -> Result<()> {
-        let folder = state_dir(&self.options.kubelet_dir, &known.name);
-        let version = Version::restore(
-            self.sandbox(),
-            &self.env.node,
-            &known.name,
-            &folder,
-            &known.version,
-        )
-        .await?;
-        let source = Source::new(None, &version);
-        self.add(version, source, retiring, serve).await.map(drop)
-    }
-
-    /// Serves unprepare for drivers that left the config while no host of theirs ran.
-    pub(super) async fn adopt_removed(&self, configured: &BTreeSet<DriverName>) {
-        for known in self.remembered() {
-            let name = &known.name;
-            if !configured.contains(name)
-                && !Presence::is_served(&state_dir(&self.options.kubelet_dir, name))
-            {
-                let revived = self
-                    .revive(&known, true, true)
-                    .await
-                    .context("cannot serve the removed driver's claims");
-                self.problems
-                    .of(name)
-                    .track("LoadFailed", "removed", revived);
-            }
+        let locked = self.lock_driver(name).await;
+        if self.find(name).is_some() {
+            return Ok(());
         }
+        let (agent, own) = (self.clone(), name.clone());
+        let read = move || {
+            let last_good = agent.last_good(&own)?;
+            last_good
+                .map(|last| Ok((last.limits, agent.store(&own).load(&last.version)?)))
+                .transpose()
+        };
+        let Some((limits, stored)) = blocking(read).await? else {
+            return Ok(());
+        };
+        let guest =
+            LoadedGuest::restore(self.sandbox(), &self.env.node, name, limits, stored).await?;
+        let source = Source::new(None, &guest);
+        self.add(locked, guest, source, is_retiring).await
     }
 
-    /// Ends each removed driver whose ledger is empty. Says whether others still wait.
-    pub(super) async fn finish_retiring(&self) -> bool {
-        let mut waiting = false;
-        for served in self
-            .drivers()
-            .iter()
-            .filter(|served| served.driver().is_retiring())
-        {
-            let driver = served.driver();
-            if driver.is_idle().await {
-                self.remove(served).await;
-                if driver.leads() && driver.claims().is_empty() {
-                    let forgotten = driver.set_last_good(None).await;
-                    self.problems.track("StateNotWritten", "", forgotten);
+    /// The names that a bundled guest gave itself before, for when it now fails before giving one.
+    pub(super) async fn earlier_names_of(self: &Arc<Self>, module: &ModuleRef) -> Vec<DriverName> {
+        let origin = module.to_string();
+        if self.backend.is_publisher() {
+            // A publisher stores nothing, and so knows only the drivers that run.
+            let running = self
+                .drivers()
+                .into_iter()
+                .filter(|driver| driver.devices().guest().origin == origin);
+            return running.map(|driver| driver.name().clone()).collect();
+        }
+        let is_it = move |agent: &Self, name: &DriverName, last: LastGood| {
+            Ok(agent.store(name).version(&last.version)?.decode()?.origin == origin)
+        };
+        self.remembered("names", is_it).await
+    }
+
+    /// The drivers that left the config while no host of theirs ran. They may still hold claims.
+    pub(super) async fn left_behind(
+        self: &Arc<Self>,
+        configured: BTreeSet<DriverName>,
+    ) -> Vec<DriverName> {
+        self.remembered("removed", move |agent, name, _| {
+            Ok(!configured.contains(name)
+                && !Presence::is_served(&state_dir(&agent.options.kubelet_dir, name))?)
+        })
+        .await
+    }
+
+    /// Serves unprepare for a driver that left the config, and ends it once its ledger is empty.
+    pub(super) async fn retire(self: Arc<Self>, name: DriverName) {
+        let problems = self.problems.of(&name);
+        let revived = self
+            .revive(&name, true)
+            .await
+            .context("cannot serve the removed driver's claims");
+        problems.track("LoadFailed", "removed", revived);
+        loop {
+            let locked = self.lock_driver(&name).await;
+            let Some(driver) = self
+                .find(&name)
+                .filter(|driver| driver.devices().is_retiring())
+            else {
+                return;
+            };
+            let is_idle = match driver.claims() {
+                Some(claims) => {
+                    problems.track("LedgerUnreadable", "", claims.is_idle().await) == Some(true)
                 }
-            } else {
-                waiting = true;
+                None => true,
+            };
+            // The removal fails only if the host is stopping, and the next host then carries it out.
+            if is_idle && self.remove(locked.clone(), driver).await.is_ok() {
+                return;
+            }
+            drop(locked);
+            sleep(IDLE_CHECK).await;
+        }
+    }
+
+    /// Stops the driver and withdraws its slices and labels. A withdrawal that fails is tried again.
+    pub(super) async fn remove(
+        self: &Arc<Self>,
+        locked: LockedDriver,
+        driver: Arc<RunningDriver>,
+    ) -> Result<()> {
+        let agent = self.clone();
+        self.uninterrupted(async move {
+            let (_locked, name) = (locked, driver.name().clone());
+            let withdrawn = driver.withdraw().await;
+            driver.stop().await;
+            lock(&agent.running).remove(&name);
+            agent.problems.of(&name).clear_all();
+            tracing::info!(driver = %name, "removed");
+            if !agent.finish_removal(&driver, withdrawn).await {
+                agent.spawn("withdrawal", agent.clone().keep_withdrawing(driver));
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn keep_withdrawing(self: Arc<Self>, removed: Arc<RunningDriver>) {
+        let (name, mut backoff) = (removed.name(), Backoff::new(FIRST_RETRY, LONGEST_RETRY));
+        loop {
+            sleep(backoff.next_wait()).await;
+            let _locked = self.lock_driver(name).await;
+            let successor = self.find(name).map(|driver| driver.devices().api());
+            let withdrawn = match (successor, self.backend.cluster()) {
+                (None, _) => removed.withdraw().await,
+                // A successor takes over the labels, but only one on DRA takes over the slices.
+                (Some(Api::DevicePlugin), Some(cluster)) if removed.devices().api() == Api::Dra => {
+                    let withdraw =
+                        cluster.withdraw(name.clone(), Scope::Node(self.options.node_name.clone()));
+                    timeout(WITHDRAW_TIMEOUT, withdraw)
+                        .await
+                        .context("the API server did not answer")
+                        .flatten()
+                }
+                (Some(_), _) => Ok(()),
+            };
+            if self.finish_removal(&removed, withdrawn).await {
+                return;
             }
         }
-        waiting
     }
 
-    pub(super) async fn remove(&self, served: &Served) {
-        let driver = served.driver();
-        if let Err(error) = served.withdraw().await {
-            tracing::warn!(driver = %driver.name(), "cannot withdraw the slices or labels: {error:#}");
+    /// The last good version stays until all is withdrawn, so that a restart goes on from there.
+    async fn finish_removal(&self, removed: &RunningDriver, withdrawn: Result<()>) -> bool {
+        let finish = async {
+            withdrawn.context("cannot withdraw the slices or labels")?;
+            let is_over = removed.devices().is_retiring()
+                && removed.claim_count() == 0
+                && self.find(removed.name()).is_none();
+            match removed.claims() {
+                Some(claims) if is_over && claims.leads().await? => {
+                    claims.set_last_good(None).await
+                }
+                _ => Ok(()),
+            }
+        };
+        self.problems
+            .of(removed.name())
+            .track("WithdrawalFailed", "", finish.await)
+            .is_some()
+    }
+
+    /// The drivers that this config once ran, as far as they match. A folder that cannot be read is
+    /// reported under `purpose`, and hides no other.
+    async fn remembered(
+        self: &Arc<Self>,
+        purpose: &str,
+        matches: impl Fn(&Self, &DriverName, LastGood) -> Result<bool> + Send + 'static,
+    ) -> Vec<DriverName> {
+        if self.options.instance.is_none() {
+            return Vec::new();
         }
-        served.stop().await;
-        lock(&self.served).remove(driver.name());
-        self.problems.of(driver.name()).clear_all();
-        tracing::info!(driver = %driver.name(), "removed");
+        let agent = self.clone();
+        let search = move || {
+            let (mut found, mut unreadable) = (Vec::new(), Ok(()));
+            let folders = Folder::private(agent.options.kubelet_dir.join("plugins")).names()?;
+            for name in folders
+                .iter()
+                .filter_map(|name| name.parse::<DriverName>().ok())
+            {
+                match agent
+                    .last_good(&name)
+                    .and_then(|last| last.map_or(Ok(false), |last| matches(&agent, &name, last)))
+                {
+                    Ok(is_match) => found.extend(is_match.then_some(name)),
+                    Err(error) => unreadable = unreadable.and(Err(error)),
+                }
+            }
+            Ok((found, unreadable))
+        };
+        let (found, unreadable) = blocking(search)
+            .await
+            .unwrap_or_else(|error| (Vec::new(), Err(error)));
+        self.problems.track("StateUnreadable", purpose, unreadable);
+        found
     }
 
-    fn kept(&self, name: &DriverName) -> Kept {
-        Kept::new(&state_dir(&self.options.kubelet_dir, name))
+    /// The version that this config last ran well. It blocks.
+    fn last_good(&self, name: &DriverName) -> Result<Option<LastGood>> {
+        let Some(instance) = &self.options.instance else {
+            return Ok(None);
+        };
+        Ok(self
+            .store(name)
+            .last_good()?
+            .filter(|last| last.instance == *instance))
+    }
+
+    fn store(&self, name: &DriverName) -> ModuleStore {
+        ModuleStore::new(&state_dir(&self.options.kubelet_dir, name))
     }
 }

@@ -12,9 +12,11 @@ use tokio::sync::watch;
 use super::journal::Ticket;
 use super::plan::Plan;
 use super::{Faults, Point, devices};
-use crate::driver::Driver;
+use crate::claims::Claims;
+use crate::devices::Devices;
 use crate::guest::PolicyClaim;
-use crate::model::{AnsweredDevice, ClaimRef, DeviceId, Inventory};
+use crate::model::{AnsweredDevice, ClaimRef, DeviceId, DriverName, Inventory};
+use crate::os::tasks::Task;
 
 /// The UID under which the `extra-claim` effect answers.
 const UNASKED_CLAIM: &str = "00000000-0000-0000-0000-000000000000";
@@ -34,26 +36,35 @@ pub struct Call {
 
 /// A driver as the kubelet and the API server see it: with the faults applied.
 pub struct Gate {
-    driver: Arc<Driver>,
+    claims: Arc<Claims>,
     faults: Arc<Faults>,
     inventory: watch::Receiver<Arc<Inventory>>,
-    _device_faults: crate::os::tasks::Task,
+    _device_faults: Task,
 }
 
 impl Gate {
-    pub async fn new(driver: Arc<Driver>, faults: Arc<Faults>) -> Arc<Self> {
+    pub async fn new(claims: Arc<Claims>, faults: Arc<Faults>) -> Arc<Self> {
+        let real = claims.devices();
         let (inventory, task) =
-            devices::follow(driver.name().clone(), driver.inventory(), faults.clone()).await;
+            devices::follow(real.name().clone(), real.inventory(), faults.clone()).await;
         Arc::new(Self {
-            driver,
+            claims,
             faults,
             inventory,
             _device_faults: task,
         })
     }
 
-    pub fn driver(&self) -> &Arc<Driver> {
-        &self.driver
+    pub fn name(&self) -> &DriverName {
+        self.devices().name()
+    }
+
+    pub fn devices(&self) -> &Arc<Devices> {
+        self.claims.devices()
+    }
+
+    pub fn claims(&self) -> &Arc<Claims> {
+        &self.claims
     }
 
     /// The driver's inventory after the `device` faults.
@@ -79,7 +90,7 @@ impl Gate {
         work: impl Future<Output = Result<T, String>>,
     ) -> Result<T, String> {
         let journal = self.faults.journal();
-        let name = self.driver.name();
+        let name = self.name();
         let ticket = journal.open(name, call.point, call.method, &[], &call.request);
         let result = match self.faults.admit(&ticket, Vec::new(), call.devices).await {
             Ok(plan) => {
@@ -104,7 +115,7 @@ impl Gate {
     ) -> ClaimAnswers<Vec<AnsweredDevice>> {
         let ticket = self.open(Point::Prepare, method, &claims);
         let mut pending: Vec<_> = (claims.iter())
-            .map(|claim| self.driver.begin_prepare(claim.clone(), deadline))
+            .map(|claim| self.claims.begin_prepare(claim.clone(), deadline))
             .collect();
         let plan = if self.faults.has_policy() {
             let devices = join_all(pending.iter_mut().map(|claim| claim.devices())).await;
@@ -124,7 +135,7 @@ impl Gate {
             }
             let mut devices = claim.run().await?;
             if plan.claim(index).bad_cdi_id {
-                let id = format!("wasdra.{}/claim=injected-fault", self.driver.name());
+                let id = format!("wasdra.{}/claim=injected-fault", self.name());
                 for device in &mut devices {
                     device.cdi_ids.push(id.clone());
                 }
@@ -143,7 +154,7 @@ impl Gate {
     ) -> ClaimAnswers<()> {
         let ticket = self.open(Point::Unprepare, method, &claims);
         let plan = if self.faults.has_policy() {
-            let devices = (claims.iter()).map(|claim| self.driver.devices_of(&claim.uid));
+            let devices = (claims.iter()).map(|claim| self.claims.devices_of(&claim.uid));
             self.admit(&ticket, &claims, devices.collect()).await
         } else {
             Ok(Plan::default())
@@ -152,14 +163,14 @@ impl Gate {
             Ok(plan) => plan,
             Err(error) => return fail(ticket, error),
         };
-        let work = (claims.iter()).map(|claim| self.driver.unprepare(claim, deadline));
+        let work = (claims.iter()).map(|claim| self.claims.unprepare(claim, deadline));
         self.answer(ticket, &plan, &claims, work.collect()).await
     }
 
     fn open(&self, point: Point, method: &'static str, claims: &[ClaimRef]) -> Ticket<'_> {
         let journal = self.faults.journal();
-        let request = Claims { claims };
-        journal.open(self.driver.name(), point, method, claims, &request)
+        let request = ClaimList { claims };
+        journal.open(self.name(), point, method, claims, &request)
     }
 
     async fn admit(
@@ -224,7 +235,7 @@ impl Gate {
             })
             .collect();
         let errors: Vec<_> = errors.iter().map(Option::as_deref).collect();
-        ticket.answered(&Claims { claims }, &errors);
+        ticket.answered(&ClaimList { claims }, &errors);
         Ok(answers)
     }
 }
@@ -236,7 +247,7 @@ fn fail<T>(ticket: Ticket<'_>, error: String) -> Result<T, String> {
 
 /// A request or an answer, as the journal shows it.
 #[derive(Serialize)]
-struct Claims<T> {
+struct ClaimList<T> {
     claims: T,
 }
 

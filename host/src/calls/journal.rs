@@ -76,7 +76,7 @@ impl Journal {
         claims: &[ClaimRef],
         request: &impl Serialize,
     ) -> Ticket<'a> {
-        let claims = claims.iter().take(MAX_CLAIMS).map(|claim| CalledClaim {
+        let called = claims.iter().take(MAX_CLAIMS).map(|claim| CalledClaim {
             uid: claim.uid.to_string(),
             namespace: clipped(&claim.namespace, MAX_NAME_BYTES),
             name: clipped(&claim.name, MAX_NAME_BYTES),
@@ -98,7 +98,7 @@ impl Journal {
                 method: method.to_owned(),
                 outcome: Outcome::InFlight,
                 duration_ms: 0.0,
-                claims: claims.collect(),
+                claims: called.collect(),
                 request: body(request),
                 answer: None,
                 error: None,
@@ -113,6 +113,7 @@ impl Journal {
         state.trim();
         Ticket {
             journal: self,
+            claims: claims.to_vec(),
             id,
             driver,
             point,
@@ -269,6 +270,7 @@ pub(super) struct Ticket<'a> {
     pub driver: &'a DriverName,
     pub point: Point,
     method: &'static str,
+    claims: Vec<ClaimRef>,
     counter: usize,
     started: Instant,
     closed: bool,
@@ -299,6 +301,7 @@ impl Ticket<'_> {
         let failed = claim_errors.iter().any(Option::is_some);
         let outcome = if failed { Outcome::Error } else { Outcome::Ok };
         let answer = body(answer);
+        self.warn(claim_errors.iter().copied());
         self.close(outcome, |record| {
             record.answer = Some(answer);
             for (claim, error) in record.claims.iter_mut().zip(claim_errors) {
@@ -313,12 +316,30 @@ impl Ticket<'_> {
 
     /// Records that the whole call failed, and with it each claim.
     pub fn failed(mut self, error: &str) {
+        self.warn(std::iter::repeat(Some(error)));
         self.close(Outcome::Error, |record| {
             record.error = Some(clipped(error, MAX_ERROR_BYTES));
             for claim in &mut record.claims {
                 claim.error.clone_from(&record.error);
             }
         });
+    }
+
+    /// A failed prepare or unprepare is a warning in the log, with a line for each claim.
+    fn warn<'e>(&self, errors: impl Iterator<Item = Option<&'e str>>) {
+        let is_logged = self.point.has_claims() || self.point == Point::Allocate;
+        let count = if is_logged {
+            self.claims.len().max(1)
+        } else {
+            0
+        };
+        for (index, error) in errors.take(count).enumerate() {
+            if let Some(error) = error {
+                let claim = self.claims.get(index).map(tracing::field::display);
+                let (driver, error) = (self.driver.as_str(), clipped(error, MAX_ERROR_BYTES));
+                tracing::warn!(driver, claim, "{} failed: {error}", self.point);
+            }
+        }
     }
 
     fn close(&mut self, outcome: Outcome, fill: impl FnOnce(&mut CallRecord)) {
@@ -348,6 +369,7 @@ impl Ticket<'_> {
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         if !self.closed {
+            self.warn(std::iter::repeat(Some("the caller gave up")));
             self.close(Outcome::Abandoned, |record| {
                 record.error = Some("the caller gave up".into());
             });

@@ -1,4 +1,219 @@
-//! The life of a claim.
+//! The life of a driver's claims: prepare, unprepare and recovery.
+//!
+//! Work on a claim is a task. It waits for locks and for its turn without a thread, and takes a
+//! thread only to touch files or to run the guest.
 
+mod allocate;
 pub mod cdi;
+mod damage;
+mod holders;
+mod intent;
+mod jobs;
 pub mod ledger;
+mod listing;
+mod prepare;
+mod release;
+mod repair;
+mod status;
+mod unprepare;
+mod versions;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use listing::HeldClaim;
+
+use self::cdi::CdiFiles;
+use self::damage::Damage;
+use self::jobs::{Attempt, Jobs, OnePerClaim};
+use self::ledger::{Ledger, LockedClaim};
+use self::prepare::Arrivals;
+use self::versions::Versions;
+use crate::devices::{Catalog, Devices, LoadedGuest, NodeIdentity};
+use crate::guest::{Sandbox, Turn};
+use crate::model::{Api, ClaimSource, ClaimUid, DriverName, NodeName, PodSource};
+use crate::observe::problems::Problems;
+use crate::os::sync::blocking;
+
+/// What all the drivers of a host share.
+pub struct Environment {
+    pub sandbox: Arc<Sandbox>,
+    pub node: NodeIdentity,
+    pub claims: Arc<dyn ClaimSource>,
+    pub pods: Arc<dyn PodSource>,
+    pub kubelet_dir: PathBuf,
+    pub cdi_dir: PathBuf,
+    /// How long a claim must look abandoned before it is released.
+    pub release_after: Duration,
+}
+
+/// Where a driver keeps its ledger and its socket.
+pub fn state_dir(kubelet_dir: &Path, name: &DriverName) -> PathBuf {
+    kubelet_dir.join("plugins").join(name.as_str())
+}
+
+/// One driver's claims on this node.
+pub struct Claims {
+    env: Arc<Environment>,
+    devices: Arc<Devices>,
+    ledger: Arc<Ledger>,
+    cdi: CdiFiles,
+    versions: Versions,
+    damage: Damage,
+    arrivals: Arrivals,
+    jobs: Jobs,
+    repairs: OnePerClaim,
+    status_writes: OnePerClaim,
+    problems: Problems,
+}
+
+impl Claims {
+    /// Opens the driver's state and discovers its devices. Nothing runs until [`Self::start`].
+    pub async fn open(
+        env: Arc<Environment>,
+        guest: Arc<LoadedGuest>,
+        problems: Problems,
+    ) -> Result<Arc<Self>> {
+        let (folder, sandbox) = (
+            state_dir(&env.kubelet_dir, &guest.name),
+            env.sandbox.clone(),
+        );
+        let (cdi, api) = (CdiFiles::new(&env.cdi_dir, &guest.name), guest.api);
+        let (cdi, ledger) = blocking(move || {
+            // The device plugin API serves nodes that have no CDI folder.
+            if api == Api::Dra {
+                cdi.check_writable()?;
+            }
+            Ok((cdi, Ledger::open(&folder, sandbox)?))
+        })
+        .await?;
+        let devices = Devices::open(guest.clone(), ledger.clone(), problems.clone()).await?;
+        let claims = Arc::new(Self {
+            versions: Versions::new(
+                env.clone(),
+                devices.clone(),
+                ledger.clone(),
+                problems.clone(),
+            ),
+            damage: Damage::new(ledger.clone(), problems.clone()),
+            env,
+            devices,
+            ledger,
+            cdi,
+            arrivals: Arrivals::default(),
+            jobs: Jobs::default(),
+            repairs: OnePerClaim::default(),
+            status_writes: OnePerClaim::default(),
+            problems,
+        });
+        claims.versions.keep(guest).await?;
+        claims.versions.discover_older().await;
+        if api == Api::Dra {
+            claims.find_lost_records().await?;
+        }
+        Ok(claims)
+    }
+
+    /// Call it once the sockets are bound. From then on this host may lead, and repairs the state.
+    pub async fn start(self: &Arc<Self>) -> Result<()> {
+        self.ledger
+            .on_thread(|ledger| ledger.presence.set_serving())
+            .await?;
+        self.jobs.spawn("repair", self.clone().keep_repairing());
+        if self.devices.api() == Api::Dra {
+            self.jobs
+                .spawn("older versions", self.clone().keep_older_versions());
+            self.jobs.spawn("release", self.clone().keep_releasing());
+            self.ledger
+                .all()
+                .iter()
+                .for_each(|record| self.write_status(record));
+        }
+        Ok(())
+    }
+
+    /// Ends the background work, and lets what has begun on a claim finish.
+    pub async fn stop(&self) {
+        self.jobs.stop(self.longest_job()).await;
+    }
+
+    pub fn devices(&self) -> &Arc<Devices> {
+        &self.devices
+    }
+
+    pub fn node_name(&self) -> &NodeName {
+        &self.env.node.node_name
+    }
+
+    /// Makes the catalog's guest the one that prepares new claims.
+    pub async fn swap(&self, catalog: Arc<Catalog>) -> Result<()> {
+        self.versions.swap(catalog).await
+    }
+
+    /// Records the current version as the one to fall back on, or with `None` that there is none.
+    pub async fn set_last_good(&self, instance: Option<String>) -> Result<()> {
+        self.versions.set_last_good(instance).await
+    }
+
+    /// Whether no newer host serves the driver.
+    pub async fn leads(&self) -> Result<bool> {
+        self.ledger
+            .on_thread(|ledger| ledger.presence.leads())
+            .await
+    }
+
+    /// Whether no claim is held, or on its way to being held.
+    pub async fn is_idle(self: &Arc<Self>) -> Result<bool> {
+        let had_no_work = self.jobs.is_idle();
+        self.catch_up().await?;
+        Ok(had_no_work && self.count() == 0)
+    }
+
+    /// Reads what another host of this driver changed.
+    pub async fn catch_up(self: &Arc<Self>) -> Result<()> {
+        self.on_thread(|claims| {
+            claims
+                .ledger
+                .catch_up()
+                .map(|_| claims.damage.review(&claims.cdi))
+        })
+        .await
+    }
+
+    fn name(&self) -> &DriverName {
+        self.devices.name()
+    }
+
+    async fn on_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let claims = self.clone();
+        self.ledger.on_thread(move |_| work(&claims)).await
+    }
+
+    async fn lock_claim(&self, attempt: &Attempt, uid: &ClaimUid) -> Result<LockedClaim> {
+        attempt
+            .wait("the claim's lock", self.ledger.lock_claim(uid))
+            .await
+    }
+
+    /// A turn to call any version of the guest. The limits are those of the driver's present entry.
+    async fn turn(&self) -> Result<Turn> {
+        let runner = self.devices.guest().runner.clone();
+        Ok(runner.turn().await?)
+    }
+
+    /// An attempt at work that the host starts by itself.
+    fn own_attempt(&self) -> Attempt {
+        Attempt::lasting(jobs::KUBELET_DEADLINE.max(self.longest_job()))
+    }
+
+    /// A job may undo an earlier prepare before it prepares.
+    fn longest_job(&self) -> Duration {
+        self.devices.guest().runner.limits().call_time * 2
+    }
+}

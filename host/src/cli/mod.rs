@@ -91,6 +91,8 @@ fn run_to_end(Cli { command, logging }: Cli) -> anyhow::Result<ExitCode> {
     // Guests and files run on blocking threads, so one thread is enough for all the sockets.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        // Each driver bounds its own threads, and one driver must not use up those of another.
+        .max_blocking_threads(usize::MAX >> 1)
         .build()?;
     let result = runtime.block_on(dispatch(command));
     // Sockets are still being removed, but a guest stuck in a write must not keep the process alive.

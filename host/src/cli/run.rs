@@ -1,22 +1,22 @@
 //! Commands that serve drivers: `run` on a node, and `publish` for shared pools.
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::run_flags::{HostArgs, PublishArgs, RunArgs};
 use crate::admin::AdminServer;
-use crate::agent::config::{Config, ConfigFile};
+use crate::agent::config::{Config, ConfigFile, PolicyEntry};
 use crate::agent::topology;
-use crate::agent::{Agent, Backend, SharedPools};
+use crate::agent::{Agent, Backend};
 use crate::cluster::{Cluster, Scope};
+use crate::observe;
 use crate::observe::problems::Problems;
-use crate::observe::{self, Observed};
-
-const RETRY_FAILED_LOADS: Duration = Duration::from_secs(30);
+use crate::os::tasks;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -37,13 +37,8 @@ pub async fn run(command: Command) -> Result<ExitCode> {
 
 async fn serve_node(RunArgs { host, node, faults }: RunArgs) -> Result<()> {
     let told_to_stop = stop_signal()?;
-    tokio::pin!(told_to_stop);
     let config = host.config().await?;
     let policy = faults.policy(&host.limits.limits()).await?;
-    let with_policy = |config: Config| Config {
-        policy: config.policy.or_else(|| policy.clone()),
-        ..config
-    };
     let options = node.options(&host, faults.allow_faults)?;
     let topology = node.topology.options();
     let needs_cluster =
@@ -53,84 +48,33 @@ async fn serve_node(RunArgs { host, node, faults }: RunArgs) -> Result<()> {
         Err(error) if needs_cluster => return Err(error),
         Err(error) => (None, Backend::NoCluster(format!("{error:#}"))),
     };
-    let problems = Problems::default();
-
-    let open = Agent::open(
-        options,
-        backend,
-        with_policy(config.clone()),
-        problems.clone(),
-    );
-    let agent = tokio::select! {
-        agent = open => agent?,
-        () = &mut told_to_stop => return Ok(()),
-    };
-    host.listen(agent.clone(), &problems).await?;
-    let admin = AdminServer::bind(&node.admin_socket).await?;
-    if let Some(cluster) = cluster.as_ref().filter(|_| !node.no_events) {
-        cluster.send_events(agent.options().node_name.clone(), &problems);
-    }
-    agent.serve().await?;
-    if let Some(cluster) = cluster {
-        topology::publish(&topology, agent.clone(), cluster);
-    }
-
-    let reload = async {
-        let Some(path) = &host.config else {
-            return std::future::pending().await;
-        };
-        let mut file = ConfigFile::follow(path, host.limits.limits(), config);
-        loop {
-            agent
-                .reload(with_policy(file.changed(&problems).await))
-                .await;
+    let agent = Agent::new(options, backend, Problems::default()).await?;
+    let serve = async {
+        let admin = AdminServer::bind(&node.admin_socket).await?;
+        if let Some(cluster) = cluster.as_ref().filter(|_| !node.no_events) {
+            cluster.send_events(agent.options().node_name.clone(), agent.problems());
         }
+        agent.serve().await?;
+        if let Some(cluster) = cluster {
+            topology::publish(&topology, agent.clone(), cluster);
+        }
+        admin.serve(agent.clone()).await;
+        Ok(())
     };
-    tokio::select! {
-        () = told_to_stop => tracing::info!("stopping"),
-        () = reload => {}
-        _ = admin.serve(agent.clone()) => {}
-    }
-    agent.shutdown().await;
-    Ok(())
+    host.run(&agent, config, policy, serve, told_to_stop).await
 }
 
 async fn publish(host: HostArgs) -> Result<()> {
     let told_to_stop = stop_signal()?;
-    let mut config = host.config().await?;
-    let problems = Problems::default();
-    let cluster = Cluster::connect(host.kubeconfig.as_deref()).await?;
-    let pools = Arc::new(SharedPools::new(
-        &host.nodeless_options()?,
-        cluster,
-        problems.clone(),
-    )?);
-    let mut file = host
-        .config
-        .as_ref()
-        .map(|path| ConfigFile::follow(path, host.limits.limits(), config.clone()));
+    let config = host.config().await?;
+    let agent = host
+        .publisher(Cluster::connect(host.kubeconfig.as_deref()).await?)
+        .await?;
     let serve = async {
-        let mut applied = pools.apply(&config).await;
-        if applied.is_err() && pools.is_empty() {
-            return applied;
-        }
-        host.listen(pools.clone(), &problems).await?;
-        let Some(file) = &mut file else {
-            return std::future::pending().await;
-        };
-        loop {
-            let failed = problems.track("LoadFailed", "", applied).is_none();
-            tokio::select! {
-                changed = file.changed(&problems) => config = changed,
-                () = tokio::time::sleep(RETRY_FAILED_LOADS), if failed => {}
-            }
-            applied = pools.apply(&config).await;
-        }
+        agent.serve().await?;
+        pending().await
     };
-    tokio::select! {
-        result = serve => result,
-        () = told_to_stop => Ok(()),
-    }
+    host.run(&agent, config, None, serve, told_to_stop).await
 }
 
 async fn withdraw(host: HostArgs) -> Result<()> {
@@ -138,15 +82,11 @@ async fn withdraw(host: HostArgs) -> Result<()> {
     if let Some(name) = host.guest.driver_name {
         return cluster.withdraw(name, Scope::Shared).await;
     }
-    let pools = SharedPools::new(
-        &host.nodeless_options()?,
-        cluster.clone(),
-        Problems::default(),
-    )?;
+    let agent = host.publisher(cluster.clone()).await?;
     for entry in host.config().await?.drivers {
         let name = match entry.name {
             Some(name) => name,
-            None => pools.load(&entry).await?.name.clone(),
+            None => agent.load(&entry).await?.name.clone(),
         };
         cluster.withdraw(name, Scope::Shared).await?;
     }
@@ -168,11 +108,62 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
 }
 
 impl HostArgs {
-    async fn listen(&self, observed: Arc<dyn Observed>, problems: &Problems) -> Result<()> {
-        if let Some(address) = &self.listen {
-            let serving = observe::serve(observe::bind(address).await?, observed, problems.clone());
-            crate::os::tasks::spawn_detached("probes", serving);
-        }
-        Ok(())
+    async fn publisher(&self, cluster: Cluster) -> Result<Arc<Agent>> {
+        Agent::new(
+            self.nodeless_options()?,
+            Backend::Publisher(cluster),
+            Problems::default(),
+        )
+        .await
+    }
+
+    /// Loads the config and then runs `serve`, until that fails or the host is told to stop. The
+    /// config file is followed from the start, so that a newer one can cancel a slow first load.
+    async fn run(
+        &self,
+        agent: &Arc<Agent>,
+        config: Config,
+        policy: Option<PolicyEntry>,
+        serve: impl Future<Output = Result<()>>,
+        told_to_stop: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let set_config = |config: Config| {
+            agent.set_config(Config {
+                policy: config.policy.or_else(|| policy.clone()),
+                ..config
+            })
+        };
+        set_config(config.clone());
+        let follow = async {
+            let Some(path) = &self.config else {
+                return pending::<Infallible>().await;
+            };
+            let mut file = ConfigFile::follow(path, self.limits.limits(), config);
+            loop {
+                set_config(file.changed(agent.problems()).await);
+            }
+        };
+        let serve = async {
+            agent.loaded().await?;
+            if let Some(address) = &self.listen {
+                let probes = observe::serve(
+                    observe::bind(address).await?,
+                    agent.clone(),
+                    agent.problems().clone(),
+                );
+                tasks::spawn_detached("probes", probes);
+            }
+            serve.await
+        };
+        let result = tokio::select! {
+            () = told_to_stop => {
+                tracing::info!("stopping");
+                Ok(())
+            }
+            never = follow => match never {},
+            failed = serve => failed,
+        };
+        agent.shutdown().await;
+        result
     }
 }

@@ -1,5 +1,7 @@
 //! Gets a claim, and cuts it down to one driver's part.
 
+use std::collections::{BTreeSet, HashMap};
+
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::Method;
@@ -40,9 +42,10 @@ impl ClaimSource for Cluster {
     fn find<'a>(
         &'a self,
         driver: &'a DriverName,
-        uid: &'a ClaimUid,
-    ) -> BoxFuture<'a, Result<Claim, FetchError>> {
+        uids: &'a BTreeSet<ClaimUid>,
+    ) -> BoxFuture<'a, Result<HashMap<ClaimUid, Claim>, FetchError>> {
         async move {
+            let mut found = HashMap::new();
             let first_page = format!("resourceclaims?limit={CLAIMS_PER_PAGE}");
             let mut path = first_page.clone();
             loop {
@@ -52,12 +55,19 @@ impl ClaimSource for Cluster {
                 if page.get("items").is_none() {
                     return Err(unavailable("the answer is not a list of claims"));
                 }
-                let has_uid = |object: &&Value| object["metadata"]["uid"] == uid.as_str();
-                if let Some(object) = items(&page["items"]).iter().find(has_uid) {
-                    return parse_claim(driver, uid, object);
+                for object in items(&page["items"]) {
+                    let uid = text(&object["metadata"]["uid"])
+                        .parse()
+                        .ok()
+                        .filter(|uid| uids.contains(uid));
+                    match uid.map(|uid| parse_claim(driver, &uid, object)) {
+                        Some(Ok(claim)) => drop(found.insert(claim.id.uid.clone(), claim)),
+                        Some(Err(FetchError::NotAllocated)) | None => {}
+                        Some(Err(error)) => return Err(error),
+                    }
                 }
                 match text(&page["metadata"]["continue"]) {
-                    "" => return Err(FetchError::Gone),
+                    "" => return Ok(found),
                     token => path = format!("{first_page}&continue={}", escaped(token)),
                 }
             }

@@ -1,6 +1,6 @@
 //! A claim, cut down to one driver's part.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -90,6 +90,29 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// A claim that the API server does not know, made of devices and the names of their requests.
+    pub fn nameless(uid: ClaimUid, devices: impl IntoIterator<Item = (String, DeviceId)>) -> Self {
+        let allocations = devices.into_iter().map(|(request, device)| Allocation {
+            request,
+            device,
+            admin_access: false,
+            share_id: None,
+            result: JsonObject::new(),
+        });
+        Self {
+            id: ClaimRef {
+                uid,
+                namespace: String::new(),
+                name: String::new(),
+            },
+            labels: BTreeMap::new(),
+            annotations: BTreeMap::new(),
+            consumers: Vec::new(),
+            allocations: allocations.collect(),
+            config: Vec::new(),
+        }
+    }
+
     /// The allocated devices, in the order of the results.
     pub fn devices(&self) -> impl Iterator<Item = &DeviceId> {
         self.allocations.iter().map(|allocation| &allocation.device)
@@ -188,12 +211,13 @@ pub trait ClaimSource: Send + Sync {
         claim: &'a ClaimRef,
     ) -> BoxFuture<'a, Result<Claim, FetchError>>;
 
-    /// Searches all namespaces. It is costly, so it serves only a claim whose record is damaged.
+    /// Searches all namespaces, and gives those of the claims that are allocated to the driver. It is
+    /// costly, so it serves only claims whose records are damaged.
     fn find<'a>(
         &'a self,
         driver: &'a DriverName,
-        uid: &'a ClaimUid,
-    ) -> BoxFuture<'a, Result<Claim, FetchError>>;
+        uids: &'a BTreeSet<ClaimUid>,
+    ) -> BoxFuture<'a, Result<HashMap<ClaimUid, Claim>, FetchError>>;
 
     /// Sets the driver's entries for these devices in the claim's status, and leaves all others.
     fn write_status<'a>(

@@ -2,6 +2,8 @@
 
 pub mod backoff;
 pub mod folder;
+pub mod mounts;
+pub mod named_locks;
 pub mod socket;
 pub mod sync;
 pub mod tasks;

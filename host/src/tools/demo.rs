@@ -87,14 +87,7 @@ impl Demo<'_> {
 
     fn devices(&self) -> Result<[DeviceId; 2]> {
         self.print("\n2. Devices")?;
-        let inventory = self
-            .node
-            .agent()
-            .driver(None)?
-            .gate()
-            .inventory()
-            .borrow()
-            .clone();
+        let inventory = self.node.agent().driver(None)?.offered();
         let mut ids = Vec::new();
         for (id, device) in inventory.devices() {
             let published = Value::from(device.published.clone());

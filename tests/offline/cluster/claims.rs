@@ -100,15 +100,18 @@ fn only_a_404_that_names_the_claim_means_that_it_is_gone() {
 }
 
 #[test]
-fn a_claim_is_found_by_its_uid_on_any_page() {
+fn claims_are_found_by_their_uids_on_any_page() {
     let (api, cluster, _) = connect();
     let claims: Vec<_> = (100..400)
         .map(|n| api.add_claim(&format!("c{n}"), SIM, &["d"]))
         .collect();
-    let find = |uid| block_on(cluster.find(&SIM.parse().unwrap(), uid));
-    assert_eq!(find(&claims[299].uid).unwrap().id, claims[299]);
     api.remove_claim(&claims[0]);
-    assert!(matches!(find(&claims[0].uid), Err(FetchError::Gone)));
+    let uids = [0, 1, 299].map(|n| claims[n].uid.clone()).into();
+    let found = block_on(cluster.find(&SIM.parse().unwrap(), &uids)).unwrap();
+    assert_eq!(found.len(), 2);
+    for claim in [&claims[1], &claims[299]] {
+        assert_eq!(found[&claim.uid].id, *claim);
+    }
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub struct Allocations {
 impl Allocations {
     pub fn of(shared: &EndpointContext, resource: &str) -> Self {
         let group = resource.rsplit('/').next().unwrap_or_default();
-        let state = shared.options.driver_folder(shared.gate.driver().name());
+        let state = shared.options.driver_folder(shared.gate.name());
         Self {
             folder: Folder::private(state.join("allocated").join(group)),
         }

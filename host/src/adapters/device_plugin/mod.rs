@@ -182,8 +182,8 @@ impl Reconciler {
     /// The offer of each resource, with only the devices that the guest finds now.
     fn present(&mut self) -> BTreeMap<String, Offer> {
         let inventory = self.inventory.borrow_and_update().clone();
-        let driver = self.shared.gate.driver();
-        let (offers, left_out) = offers(driver.name(), driver.node_name(), &inventory);
+        let gate = &self.shared.gate;
+        let (offers, left_out) = offers(gate.name(), gate.claims().node_name(), &inventory);
         match left_out.is_empty() {
             true => self.shared.problems.clear(PROBLEM, ""),
             false => self
@@ -213,7 +213,7 @@ impl Reconciler {
             .list()
             .await?;
         let containers = pods.into_iter().flat_map(|pod| pod.containers);
-        let prefix = format!("{}/", self.shared.gate.driver().name());
+        let prefix = format!("{}/", self.shared.gate.name());
         let mut absent = IdsByResource::new();
         for mut held in containers.flat_map(|container| container.resources.devices) {
             held.ids.retain(|id| !has(present, &held.resource, id));

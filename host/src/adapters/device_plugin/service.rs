@@ -127,7 +127,7 @@ impl PluginService {
                 .collect(),
             count: choice.allocation_size.unsigned_abs(),
         };
-        let positions = self.shared.gate.driver().select(selection).await?;
+        let positions = self.shared.gate.devices().select(selection).await?;
         let chosen = positions.iter().map(|&position| {
             let replica = candidates.get(position as usize);
             Ok(replica
@@ -146,7 +146,7 @@ impl PluginService {
         let edits = self
             .shared
             .gate
-            .driver()
+            .claims()
             .allocate(distinct_devices(&replicas))
             .await?;
         let answer = edits::for_container(edits)?;
@@ -161,9 +161,9 @@ impl PluginService {
             .any(|replica| !replica.device.fingerprint.is_empty())
         {
             // A replug is what makes containers restart, and its events may still be on their way.
-            let driver = self.shared.gate.driver();
-            driver.refresh().await;
-            let catalog = driver.catalog();
+            let devices = self.shared.gate.devices();
+            devices.refresh().await;
+            let catalog = devices.catalog();
             for replica in &mut replicas {
                 replica.device = catalog.device(&replica.device_id)?;
             }

@@ -22,7 +22,7 @@ pub struct ClaimService(pub Arc<EndpointContext>);
 impl ClaimService {
     /// The gate logs the failures of all other claims, but a refused claim never reaches it.
     fn log_refusal(&self, verb: &str, claim: &str, cause: &dyn Display) {
-        let (driver, claim) = (self.0.gate.driver().name(), clipped(claim, MAX_NAME_BYTES));
+        let (driver, claim) = (self.0.gate.name(), clipped(claim, MAX_NAME_BYTES));
         tracing::warn!(%driver, claim, "{verb} failed: {cause}");
     }
 }

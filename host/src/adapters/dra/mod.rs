@@ -38,7 +38,7 @@ impl DraPlugin {
         let service = ServiceSocket::bind(shared, routes, stopping).await?;
         let info = PluginInfo {
             r#type: "DRAPlugin".into(),
-            name: shared.gate.driver().name().to_string(),
+            name: shared.gate.name().to_string(),
             endpoint: service.path().to_string_lossy().into_owned(),
             supported_versions,
         };
@@ -124,11 +124,11 @@ impl Plugin for RegistryEntry {
     fn socket(&self) -> PathBuf {
         self.shared
             .options
-            .registration_socket(self.shared.gate.driver().name())
+            .registration_socket(self.shared.gate.name())
     }
 
     fn socket_prefixes(&self) -> Vec<String> {
-        registration_prefixes(self.shared.gate.driver().name()).into()
+        registration_prefixes(self.shared.gate.name()).into()
     }
 
     fn routes(&self, session: &Session) -> Routes {

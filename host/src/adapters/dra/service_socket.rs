@@ -42,7 +42,7 @@ impl ServiceSocket {
         routes: Routes,
         stopping: CancellationToken,
     ) -> Result<Self> {
-        let driver = shared.gate.driver().name();
+        let driver = shared.gate.name();
         let socket = shared.options.service_socket(driver);
         let files = Arc::new(SocketFiles {
             link: socket.with_file_name(LINK_NAME),

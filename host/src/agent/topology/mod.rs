@@ -11,7 +11,7 @@ pub use publisher::{TopologyArgs, publish};
 pub use zones::{Cost, Resource, Zone};
 
 use crate::adapters::{plugin_device_ids, resource_name};
-use crate::agent::{Agent, Served};
+use crate::agent::{Agent, RunningDriver};
 use crate::model::{Api, Health, NodeName};
 use crate::os::sync::blocking;
 use zones::CountedDevice;
@@ -23,21 +23,22 @@ pub async fn of_agent(agent: &Agent) -> Result<Vec<Zone>> {
     let host_root = agent.options().host_root.clone();
     let nodes = blocking(move || numa::read(&host_root)).await?;
     let node_name = &agent.options().node_name;
-    let drivers = agent.drivers();
-    let own = drivers.iter().flat_map(|served| slots(served, node_name));
-    Ok(zones::count(&nodes, &allocatable, &pods, own.collect()))
+    let mut own = Vec::new();
+    for driver in agent.drivers() {
+        own.extend(slots(&driver, node_name).await);
+    }
+    Ok(zones::count(&nodes, &allocatable, &pods, own))
 }
 
 /// A driver's devices. The kubelet's own list lacks those that are unhealthy or served by DRA.
-fn slots(served: &Served, node: &NodeName) -> Vec<CountedDevice> {
-    let driver = served.driver();
-    let mut inventory = (**served.gate().inventory().borrow()).clone();
+async fn slots(driver: &RunningDriver, node: &NodeName) -> Vec<CountedDevice> {
+    let mut inventory = (*driver.offered()).clone();
     inventory.pools.retain(|pool| !pool.is_shared());
-    let claims = driver.claims();
+    let claims = driver.held_claims().await;
     let held: std::collections::HashSet<_> = claims.iter().flat_map(|c| &c.devices).collect();
     let mut slots = Vec::new();
     for (id, device) in inventory.devices() {
-        let ids = match driver.api() {
+        let ids = match driver.devices().api() {
             Api::Dra => vec![id.to_string()],
             Api::DevicePlugin => plugin_device_ids(node, &id, device).collect(),
         };

@@ -11,7 +11,7 @@ pub use spec::Spec;
 use crate::model::{ClaimUid, DriverName};
 use crate::os::folder::{Durability, Folder};
 
-/// One driver's files in the CDI folder.
+/// One driver's files in the CDI folder. Its methods block.
 pub struct CdiFiles {
     folder: Folder,
     driver: DriverName,
@@ -59,8 +59,8 @@ impl CdiFiles {
         self.folder.remove(&self.file_name(uid), Durability::Cached)
     }
 
-    pub fn exists(&self, uid: &ClaimUid) -> bool {
-        self.path().join(self.file_name(uid)).exists()
+    pub fn exists(&self, uid: &ClaimUid) -> Result<bool> {
+        Ok(self.path().join(self.file_name(uid)).try_exists()?)
     }
 
     /// The claims that have a file.

@@ -4,7 +4,7 @@
 //! one writes only the data, so a removed record's file stays as a spare for a later write.
 
 use std::fs;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
@@ -17,6 +17,17 @@ const SPARE_PREFIX: &str = ".spare-";
 const MAX_SPARES: usize = 128;
 /// A larger spare is dropped, so that one large record does not slow all later ones.
 const MAX_PADDING: u64 = 4096;
+/// The sticky bit, which means nothing on a file and takes no room on the disk.
+const MARK: u32 = 0o1000;
+
+/// Tells whether a file was replaced or marked since it was read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+    pub is_marked: bool,
+}
 
 /// Writes and removes JSON files durably, each whole or not at all.
 pub struct RecordFiles {
@@ -67,10 +78,29 @@ impl RecordFiles {
         Ok(())
     }
 
+    /// Marks the file durably without writing to it. The next write removes the mark.
+    pub fn mark(&self, name: &str) -> std::io::Result<()> {
+        let file = fs::File::open(self.folder.path().join(name))?;
+        file.set_permissions(fs::Permissions::from_mode(file.metadata()?.mode() | MARK))?;
+        file.sync_all()
+    }
+
+    /// `None` if the file cannot be looked at, which never counts as unchanged.
+    pub fn stamp(&self, name: &str) -> Option<Stamp> {
+        let file = fs::symlink_metadata(self.folder.path().join(name)).ok()?;
+        Some(Stamp {
+            inode: file.ino(),
+            size: file.size(),
+            changed: (file.ctime(), file.ctime_nsec()),
+            is_marked: file.mode() & MARK != 0,
+        })
+    }
+
     fn fill_and_rename(&self, spare: &str, name: &str, json: &[u8]) -> Result<()> {
         let path = self.folder.path().join(spare);
         let old = fs::symlink_metadata(&path)?;
         ensure!(old.is_file() && old.nlink() == 1, "it has another name");
+        ensure!(old.mode() & MARK == 0, "it is marked");
         ensure!(
             old.len() <= json.len() as u64 + MAX_PADDING,
             "it is too large"
@@ -129,6 +159,17 @@ mod tests {
         files.remove("a").unwrap();
         files.write("b", b"[2]").unwrap();
         assert_eq!(folder.read("backup").unwrap().unwrap(), b"[1]");
+    }
+
+    #[test]
+    fn a_mark_does_not_pass_to_the_next_record() {
+        let (_place, _, files) = open();
+        files.write("a", b"[1]").unwrap();
+        files.mark("a").unwrap();
+        assert!(files.stamp("a").unwrap().is_marked);
+        files.remove("a").unwrap();
+        files.write("b", b"[2]").unwrap();
+        assert!(!files.stamp("b").unwrap().is_marked);
     }
 
     #[test]

@@ -1,12 +1,11 @@
-//! Named locks that hold among this host's threads and against other hosts.
+//! Named locks that hold among this host's tasks and against other hosts.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -14,95 +13,99 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 use crate::model::Digest;
+use crate::os::named_locks::{NamedGuard, NamedLocks};
 use crate::os::sync::lock;
-
-/// How often a waiter asks whether it is still wanted, and retries another host's lock.
-const POLL: Duration = Duration::from_millis(10);
 
 /// One lock for each name, rather than one for all, so that a slow claim delays no other.
 ///
-/// Each is a byte of one empty file: making and removing a file for each would slow every call.
+/// Between hosts, each is a byte of one empty file: making and removing a file for each would slow
+/// every call.
 pub struct Locks {
+    here: NamedLocks,
     path: PathBuf,
-    taken: Mutex<HashSet<String>>,
-    freed: Condvar,
+    file: Mutex<Option<Arc<File>>>,
 }
 
 /// Releases its locks when dropped.
-pub struct Held<'a> {
-    locks: &'a Locks,
-    names: BTreeSet<String>,
-    file: Option<File>,
+pub struct Held {
+    offsets: Vec<libc::off_t>,
+    file: Option<Arc<File>>,
+    _here: Vec<NamedGuard>,
 }
 
 impl Locks {
     pub fn new(state_dir: &Path) -> Self {
         Self {
+            here: NamedLocks::default(),
             path: state_dir.join("locks"),
-            taken: Mutex::default(),
-            freed: Condvar::new(),
+            file: Mutex::default(),
         }
     }
 
-    /// Blocks until it has all the locks, or until `still_wanted` fails.
-    pub fn acquire(
-        &self,
-        names: BTreeSet<String>,
-        still_wanted: impl Fn() -> Result<()>,
-    ) -> Result<Held<'_>> {
-        let mut taken = lock(&self.taken);
-        while names.iter().any(|name| taken.contains(name)) {
-            still_wanted()?;
-            taken = self
-                .freed
-                .wait_timeout(taken, POLL)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
+    /// Waits until no other task of this host has the names. All hosts take names in sorted order,
+    /// so two never wait for each other.
+    pub async fn take_here(&self, names: BTreeSet<String>) -> Result<Held> {
+        let (mut offsets, mut guards) = (Vec::new(), Vec::new());
+        for name in &names {
+            offsets.push(offset(name)?);
+            guards.push(self.here.lock(name).await);
         }
-        taken.extend(names.iter().cloned());
-        drop(taken);
-
-        let mut held = Held {
-            locks: self,
-            names,
+        Ok(Held {
+            offsets,
             file: None,
-        };
-        held.file = Some(self.lock_bytes(&held.names, &still_wanted)?);
-        still_wanted()?;
-        Ok(held)
+            _here: guards,
+        })
     }
 
-    fn lock_bytes(
-        &self,
-        names: &BTreeSet<String>,
-        still_wanted: impl Fn() -> Result<()>,
-    ) -> Result<File> {
-        let cannot_lock = || format!("cannot lock {}", self.path.display());
-        loop {
-            let file = self.open().with_context(cannot_lock)?;
-            // Every host takes the bytes in one order, so two never wait for each other.
-            for name in names {
-                while !try_lock(&file, offset(name)?).with_context(cannot_lock)? {
-                    still_wanted()?;
-                    std::thread::sleep(POLL);
+    /// Extends `held` to the other hosts. If the result is false, call it again later. It blocks.
+    pub fn try_take_everywhere(&self, held: &mut Held) -> Result<bool> {
+        let mut take = || -> io::Result<bool> {
+            let file = self.current_file()?;
+            held.file = Some(file.clone());
+            for offset in &held.offsets {
+                if !set_byte(&file, *offset, libc::F_WRLCK as _)? {
+                    return Ok(false);
                 }
             }
-            // A lock on a file that was deleted during the wait keeps nobody out.
-            if file.metadata().with_context(cannot_lock)?.nlink() > 0 {
-                return Ok(file);
-            }
-            still_wanted()?;
-        }
+            Ok(true)
+        };
+        take().with_context(|| format!("cannot lock {}", self.path.display()))
     }
 
-    /// Opened anew each time, since a lock belongs to the open file and ends with it.
-    fn open(&self) -> io::Result<File> {
-        let mut options = File::options();
-        options.append(true).create(true).mode(0o600);
-        options.open(&self.path).or_else(|_| {
-            fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
-            options.open(&self.path)
-        })
+    /// A lock on a file that was deleted or moved keeps nobody out, so the file is then made anew.
+    fn current_file(&self) -> io::Result<Arc<File>> {
+        let mut open = lock(&self.file);
+        let named = match fs::metadata(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            found => Some(found?.ino()),
+        };
+        match &*open {
+            Some(file) if Some(file.metadata()?.ino()) == named => Ok(file.clone()),
+            _ => {
+                fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
+                let file = File::options()
+                    .append(true)
+                    .create(true)
+                    .mode(0o600)
+                    .open(&self.path)?;
+                Ok(open.insert(Arc::new(file)).clone())
+            }
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // Unlocking neither waits nor touches the disk.
+        for offset in &self.offsets {
+            if let Some(Err(error)) = self
+                .file
+                .as_ref()
+                .map(|file| set_byte(file, *offset, libc::F_UNLCK as _))
+            {
+                tracing::error!("cannot release a lock: {error}");
+            }
+        }
     }
 }
 
@@ -113,9 +116,10 @@ fn offset(name: &str) -> Result<libc::off_t> {
     Ok(libc::off_t::from_str_radix(&digest.as_str()[..digits], 16)?)
 }
 
-fn try_lock(file: &File, offset: libc::off_t) -> io::Result<bool> {
+/// Locks or unlocks one byte. It is false if another host has it.
+fn set_byte(file: &File, offset: libc::off_t, l_type: libc::c_short) -> io::Result<bool> {
     let byte = libc::flock {
-        l_type: libc::F_WRLCK as _,
+        l_type,
         l_whence: libc::SEEK_SET as _,
         l_start: offset,
         l_len: 1,
@@ -133,37 +137,29 @@ fn try_lock(file: &File, offset: libc::off_t) -> io::Result<bool> {
     }
 }
 
-impl Drop for Held<'_> {
-    fn drop(&mut self) {
-        // First, so that a thread that is woken finds the bytes free too.
-        self.file = None;
-        lock(&self.locks.taken).retain(|name| !self.names.contains(name));
-        self.locks.freed.notify_all();
-    }
-}
-
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use std::cell::Cell;
+    use futures::FutureExt;
 
     use super::*;
+
+    fn take(locks: &Locks, name: &str) -> Option<Held> {
+        let mut held = locks
+            .take_here([name.to_owned()].into())
+            .now_or_never()?
+            .unwrap();
+        locks
+            .try_take_everywhere(&mut held)
+            .unwrap()
+            .then_some(held)
+    }
 
     #[test]
     fn a_lock_excludes_this_host_and_another_but_only_by_its_name() {
         let folder = tempfile::tempdir().unwrap();
         let (here, there) = (Locks::new(folder.path()), Locks::new(folder.path()));
-        let can_take = |locks: &Locks, name: &str| {
-            let asked = Cell::new(0);
-            let impatient = || {
-                if asked.replace(asked.get() + 1) < 2 {
-                    Ok(())
-                } else {
-                    anyhow::bail!("gave up")
-                }
-            };
-            locks.acquire([name.to_owned()].into(), impatient).is_ok()
-        };
-        let held = here.acquire(["a".to_owned()].into(), || Ok(())).unwrap();
+        let can_take = |locks, name| take(locks, name).is_some();
+        let held = take(&here, "a").unwrap();
         assert!(can_take(&here, "b") && can_take(&there, "b"));
         assert!(!can_take(&here, "a") && !can_take(&there, "a"));
         drop(held);
@@ -171,19 +167,13 @@ mod tests {
     }
 
     #[test]
-    fn a_waiter_moves_to_the_new_file_if_the_old_one_was_deleted() {
+    fn hosts_meet_in_a_new_file_if_the_old_one_was_deleted() {
         let folder = tempfile::tempdir().unwrap();
         let (here, there) = (Locks::new(folder.path()), Locks::new(folder.path()));
-        let name = || BTreeSet::from(["a".to_owned()]);
-        let first = Cell::new(Some(here.acquire(name(), || Ok(())).unwrap()));
-        let delete_and_release = || {
-            if let Some(_held) = first.take() {
-                fs::remove_file(&here.path)?;
-            }
-            Ok(())
-        };
-        let _second = there.acquire(name(), delete_and_release).unwrap();
-        assert!(!try_lock(&here.open().unwrap(), offset("a").unwrap()).unwrap());
+        drop(take(&here, "a").unwrap());
+        fs::remove_file(&here.path).unwrap();
+        let _held = take(&there, "a").unwrap();
+        assert!(take(&here, "a").is_none());
     }
 
     #[test]

@@ -1,92 +1,68 @@
 //! What is prepared, on disk: one file for each claim, with an index in memory.
 //!
-//! A record changes only under its claim's lock, and gains a device only under that device's.
-//! While no other host is about, the index is trusted, so a call costs the same however many
-//! claims are held. Beside another host, [`Ledger::catch_up`] reads what that one changed.
+//! Anyone may read the index, which never blocks. Records change only through [`LockedClaim`] and
+//! [`LockedDevices`]. Taking a lock also reads what other hosts have changed.
 
+mod catch_up;
+mod changes;
 mod files;
-mod kept;
+mod index;
+mod locked;
 mod locks;
 mod presence;
 mod record;
+mod store;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
-use rustix::io::Errno;
+use anyhow::{Context, Result};
+use tokio::sync::Semaphore;
 
-pub use kept::{Kept, KeptVersion, LastGood};
-pub use locks::{Held, Locks};
+pub use locked::{LockedClaim, LockedDevices};
+pub use locks::Held;
 pub use presence::Presence;
 pub use record::{Phase, Record};
+pub use store::{LastGood, ModuleStore};
 
-use self::files::RecordFiles;
+use self::changes::Bookmark;
+use self::files::{RecordFiles, Stamp};
+use self::index::{Entry, Index};
+use self::locks::Locks;
+use crate::guest::Sandbox;
 use crate::model::{ClaimUid, DeviceId};
 use crate::os::folder::{Durability, Folder};
-use crate::os::sync::lock;
+use crate::os::sync::{blocking, lock};
 
-/// For a read to be torn, another host must remove the record and write another meanwhile.
-const MAX_REREADS: usize = 3;
+/// How many threads one driver's file work may take. Those that sync at once share one flush.
+const MAX_THREADS: usize = 32;
+/// How often a lock that another host holds is tried again.
+const LOCK_POLL: Duration = Duration::from_millis(10);
 
 /// One driver's state folder.
 pub struct Ledger {
-    pub kept: Kept,
-    pub locks: Locks,
+    pub store: ModuleStore,
     pub presence: Presence,
+    locks: Locks,
     claims: Folder,
     files: RecordFiles,
     damaged: Folder,
     index: Mutex<Index>,
-    /// Changes share it and a rescan takes it whole, so that a rescan sees no change half made.
-    rescan: RwLock<()>,
-}
-
-/// Tells whether a file was replaced since it was read.
-type Stamp = (u64, u64, i64, i64);
-
-#[derive(Default)]
-struct Index {
-    records: BTreeMap<ClaimUid, (Arc<Record>, Option<Stamp>)>,
-    holders: HashMap<DeviceId, BTreeSet<ClaimUid>>,
-    damaged: BTreeSet<ClaimUid>,
-}
-
-impl Index {
-    fn insert(&mut self, record: Arc<Record>, stamp: Option<Stamp>) {
-        self.remove(record.uid());
-        for allocation in &record.bound.claim.allocations {
-            self.holders
-                .entry(allocation.device.clone())
-                .or_default()
-                .insert(record.uid().clone());
-        }
-        self.records.insert(record.uid().clone(), (record, stamp));
-    }
-
-    fn remove(&mut self, uid: &ClaimUid) {
-        let Some((record, _)) = self.records.remove(uid) else {
-            return;
-        };
-        for allocation in &record.bound.claim.allocations {
-            let emptied = self
-                .holders
-                .get_mut(&allocation.device)
-                .is_some_and(|uids| uids.remove(uid) && uids.is_empty());
-            if emptied {
-                self.holders.remove(&allocation.device);
-            }
-        }
-    }
+    /// How far each peer's log has been read. It is locked while this host catches up.
+    bookmarks: Mutex<HashMap<String, Bookmark>>,
+    /// Changes share it and reading takes it whole, so that reading sees no change half made.
+    reading: RwLock<()>,
+    threads: Arc<Semaphore>,
+    sandbox: Arc<Sandbox>,
 }
 
 impl Ledger {
-    /// Reads every record, and sets aside those that are damaged.
-    pub fn open(state_dir: &Path) -> Result<Self> {
+    /// Reads every record, and sets aside those that are damaged. It blocks.
+    pub fn open(state_dir: &Path, sandbox: Arc<Sandbox>) -> Result<Arc<Self>> {
         let claims = Folder::private(state_dir.join("claims"));
         claims.check_writable().with_context(|| {
             format!(
@@ -95,107 +71,74 @@ impl Ledger {
             )
         })?;
         let ledger = Self {
-            kept: Kept::new(state_dir),
+            store: ModuleStore::new(state_dir),
             locks: Locks::new(state_dir),
             presence: Presence::join(state_dir)?,
             files: RecordFiles::new(claims.clone())?,
             claims,
             damaged: Folder::private(state_dir.join("damaged")),
             index: Mutex::default(),
-            rescan: RwLock::default(),
+            bookmarks: Mutex::default(),
+            reading: RwLock::default(),
+            threads: Arc::new(Semaphore::new(MAX_THREADS)),
+            sandbox,
         };
-        let peers = ledger.presence.peers()?;
-        ledger.rescan()?;
-        peers.iter().for_each(presence::Peer::forget_if_dead);
-        Ok(ledger)
+        ledger.read_all()?;
+        Ok(Arc::new(ledger))
     }
 
-    /// Whether the folder has claims that are not yet unprepared.
-    pub fn has_claims(state_dir: &Path) -> bool {
-        ["claims", "damaged"]
-            .iter()
-            .any(|name| uids(&Folder::private(state_dir.join(name))).is_ok_and(|u| !u.is_empty()))
+    /// Whether the folder has claims that are not yet unprepared. It blocks.
+    pub fn has_claims(state_dir: &Path) -> Result<bool> {
+        let has_some =
+            |name| uids(&Folder::private(state_dir.join(name))).map(|uids| !uids.is_empty());
+        Ok(has_some("claims")? || has_some("damaged")?)
     }
 
-    /// Reads what other hosts changed, if there are or just were any. Says whether one lives.
-    pub fn catch_up(&self) -> Result<bool> {
-        let peers = self.presence.peers()?;
-        if !peers.is_empty() {
-            self.rescan()?;
-            peers.iter().for_each(presence::Peer::forget_if_dead);
-        }
-        Ok(peers.iter().any(|peer| peer.is_alive))
+    /// Runs blocking work on one of this driver's threads, and waits for one without holding any.
+    pub async fn on_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let thread = self.threads.clone().acquire_owned().await?;
+        let (ledger, span) = (self.clone(), tracing::Span::current());
+        blocking(move || {
+            let _thread = thread;
+            span.in_scope(|| work(&ledger))
+        })
+        .await
+    }
+
+    /// Keeps other tasks and hosts from changing the [`ModuleStore`].
+    pub async fn lock_store(self: &Arc<Self>) -> Result<Held> {
+        self.lock(["kept".to_owned()].into()).await
     }
 
     pub fn get(&self, uid: &ClaimUid) -> Option<Arc<Record>> {
-        lock(&self.index)
-            .records
-            .get(uid)
-            .map(|(record, _)| record.clone())
+        Some(lock(&self.index).entries.get(uid)?.record.clone())
     }
 
     pub fn all(&self) -> Vec<Arc<Record>> {
         lock(&self.index)
-            .records
+            .entries
             .values()
-            .map(|(record, _)| record.clone())
+            .map(|entry| entry.record.clone())
             .collect()
+    }
+
+    /// How many claims are held, with a whole record or a damaged one.
+    pub fn count(&self) -> usize {
+        let index = lock(&self.index);
+        index.entries.len() + index.damaged.len()
     }
 
     /// The records that name the device.
     pub fn holders(&self, device: &DeviceId) -> Vec<Arc<Record>> {
-        let index = lock(&self.index);
-        let uids = index.holders.get(device).into_iter().flatten();
-        uids.filter_map(|uid| Some(index.records.get(uid)?.0.clone()))
-            .collect()
-    }
-
-    /// Stores the record, and returns once it is durable. It replaces a damaged one.
-    pub fn put(&self, record: Record) -> Result<Arc<Record>> {
-        let _changing = self.rescan.read().unwrap_or_else(PoisonError::into_inner);
-        let (name, content) = (file_name(record.uid()), record.encode()?);
-        let written = self.files.write(&name, &content);
-        let record = Arc::new(record);
-        // The last sync can fail with the file in place, and the index must not lag behind it.
-        if written.is_ok()
-            || self
-                .claims
-                .read(&name)
-                .is_ok_and(|found| found.is_some_and(|found| found.trim_ascii_end() == content))
-        {
-            lock(&self.index).insert(record.clone(), self.stamp(record.uid()));
-        }
-        written?;
-        self.settle_damage(record.uid())?;
-        Ok(record)
-    }
-
-    /// Forgets the claim durably, whether its record is whole, damaged or absent.
-    pub fn remove(&self, uid: &ClaimUid) -> Result<()> {
-        let _changing = self.rescan.read().unwrap_or_else(PoisonError::into_inner);
-        self.files.remove(&file_name(uid))?;
-        lock(&self.index).remove(uid);
-        self.settle_damage(uid)
-    }
-
-    /// Whether the claim's file is still the one that the index was made from.
-    pub fn is_intact(&self, uid: &ClaimUid) -> bool {
-        let stamp = self.stamp(uid);
-        stamp.is_some()
-            && lock(&self.index)
-                .records
-                .get(uid)
-                .is_some_and(|(_, known)| *known == stamp)
-    }
-
-    /// Makes durable a record whose writer may have been killed before its last sync.
-    pub fn sync(&self) -> Result<()> {
-        self.claims.sync()
+        lock(&self.index).holders(device)
     }
 
     /// The claims whose records were set aside, and that are not yet prepared or unprepared again.
-    pub fn damaged(&self) -> Vec<ClaimUid> {
-        lock(&self.index).damaged.iter().cloned().collect()
+    pub fn damaged(&self) -> BTreeSet<ClaimUid> {
+        lock(&self.index).damaged.clone()
     }
 
     pub fn is_damaged(&self, uid: &ClaimUid) -> bool {
@@ -207,11 +150,88 @@ impl Ledger {
         self.damaged.path().join(file_name(uid))
     }
 
-    /// Counts as damaged a claim that is known to be prepared but has no record at all.
-    pub fn mark_lost(&self, uid: &ClaimUid) -> Result<()> {
-        let _changing = self.rescan.read().unwrap_or_else(PoisonError::into_inner);
-        lock(&self.index).damaged.insert(uid.clone());
-        self.damaged.write(&file_name(uid), b"", Durability::Synced)
+    /// Whether the claim's file is still the one that the index was made from. It blocks.
+    pub fn is_intact(&self, uid: &ClaimUid) -> bool {
+        let stamp = self.stamp(uid);
+        stamp.is_some()
+            && lock(&self.index)
+                .entries
+                .get(uid)
+                .is_some_and(|entry| entry.stamp == stamp)
+    }
+
+    /// Makes durable a record whose writer may have been killed before its last sync. It blocks.
+    pub fn sync(&self) -> Result<()> {
+        self.claims.sync()
+    }
+
+    async fn lock(self: &Arc<Self>, names: BTreeSet<String>) -> Result<Held> {
+        let mut held = self.locks.take_here(names).await?;
+        loop {
+            let is_taken;
+            (is_taken, held) = self
+                .on_thread(move |ledger| {
+                    let is_taken = ledger.locks.try_take_everywhere(&mut held)?;
+                    if is_taken {
+                        ledger.catch_up()?;
+                    }
+                    Ok((is_taken, held))
+                })
+                .await?;
+            if is_taken {
+                return Ok(held);
+            }
+            tokio::time::sleep(LOCK_POLL).await;
+        }
+    }
+
+    fn put(&self, record: Record) -> Result<Arc<Record>> {
+        let (name, content, record) = (file_name(record.uid()), record.encode()?, Arc::new(record));
+        self.change(record.uid(), || {
+            let written = self.files.write(&name, &content);
+            // The last sync can fail with the file in place, and the index must not lag behind it.
+            let is_in_place = |found: Option<Vec<u8>>| {
+                found.is_some_and(|found| found.trim_ascii_end() == content)
+            };
+            if written.is_ok() || self.claims.read(&name).is_ok_and(is_in_place) {
+                self.index_record(record.clone(), self.stamp(record.uid()));
+            }
+            written?;
+            self.settle_damage(record.uid())
+        })?;
+        Ok(record)
+    }
+
+    /// A marked file counts as `unpreparing`, whatever its content says.
+    fn mark_unpreparing(&self, record: Record) -> Result<()> {
+        let uid = record.uid().clone();
+        self.change(&uid, || {
+            self.files
+                .mark(&file_name(&uid))
+                .context("cannot mark the claim's record")?;
+            self.index_record(Arc::new(record), self.stamp(&uid));
+            Ok(())
+        })
+    }
+
+    fn remove(&self, uid: &ClaimUid) -> Result<()> {
+        self.change(uid, || {
+            self.files.remove(&file_name(uid))?;
+            lock(&self.index).remove(uid);
+            self.settle_damage(uid)
+        })
+    }
+
+    fn mark_lost(&self, uid: &ClaimUid) -> Result<()> {
+        self.change(uid, || {
+            lock(&self.index).damaged.insert(uid.clone());
+            self.damaged.write(&file_name(uid), b"", Durability::Synced)
+        })
+    }
+
+    fn change(&self, uid: &ClaimUid, change: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _changing = self.reading.read().unwrap_or_else(PoisonError::into_inner);
+        self.presence.announcing(uid, change)
     }
 
     /// The set-aside file stays for the operator, under a name that no longer counts.
@@ -220,91 +240,38 @@ impl Ledger {
             return Ok(());
         }
         let path = self.damaged_path(uid);
-        if path.symlink_metadata().is_ok() {
-            let now = SystemTime::UNIX_EPOCH
-                .elapsed()
-                .unwrap_or_default()
-                .as_millis();
-            fs::rename(&path, path.with_extension(format!("settled-{now}")))
-                .with_context(|| format!("cannot rename {}", path.display()))?;
-            self.damaged.sync()?;
+        let now = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_millis();
+        match fs::rename(&path, path.with_extension(format!("settled-{now}"))) {
+            Ok(()) => self.damaged.sync()?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error).context(format!("cannot rename {}", path.display())),
         }
         lock(&self.index).damaged.remove(uid);
         Ok(())
     }
 
-    fn rescan(&self) -> Result<()> {
-        let _alone = self.rescan.write().unwrap_or_else(PoisonError::into_inner);
-        // A listing may skip a file that is being replaced, so known claims are looked up by name.
-        let mut candidates: HashSet<_> = lock(&self.index).records.keys().cloned().collect();
-        candidates.extend(uids(&self.claims)?);
-        let mut unreadable = Vec::new();
-        for uid in candidates {
-            if self.is_intact(&uid) {
-                continue;
-            }
-            let (stamp, read) = self.read_stamped(&uid);
-            match read {
-                Ok(Some(record)) => lock(&self.index).insert(Arc::new(record), stamp),
-                Ok(None) => lock(&self.index).remove(&uid),
-                Err(error) if is_shortage(&error) => {
-                    return Err(error.context(format!("cannot read the record of claim {uid}")));
-                }
-                Err(error) => {
-                    self.set_aside(&uid, &error);
-                    unreadable.push(uid);
-                }
-            }
-        }
-        unreadable
-            .iter()
-            .for_each(|uid| lock(&self.index).remove(uid));
-        let damaged = uids(&self.damaged)?.into_iter().chain(unreadable).collect();
-        lock(&self.index).damaged = damaged;
-        Ok(())
-    }
-
-    /// Another host may use the file for its next record while it is being read, which is no damage.
-    fn read_stamped(&self, uid: &ClaimUid) -> (Option<Stamp>, Result<Option<Record>>) {
-        let read = || (self.stamp(uid), self.read(uid));
-        let mut last = read();
-        for _ in 0..MAX_REREADS {
-            if last.1.is_ok() || last.0.is_some() && self.stamp(uid) == last.0 {
-                break;
-            }
-            last = read();
-        }
-        last
-    }
-
-    fn read(&self, uid: &ClaimUid) -> Result<Option<Record>> {
-        let Some(bytes) = self.claims.read(&file_name(uid))? else {
-            return Ok(None);
-        };
-        let record = Record::decode(&bytes)?;
-        ensure!(record.uid() == uid, "it is the record of another claim");
-        Ok(Some(record))
-    }
-
-    fn set_aside(&self, uid: &ClaimUid, why: &anyhow::Error) {
-        let path = self.claims.path().join(file_name(uid));
-        let moved = self
-            .damaged
-            .check_writable()
-            .and_then(|()| fs::rename(&path, self.damaged_path(uid)));
-        tracing::error!(record = %path.display(), set_aside = moved.is_ok(), "damaged record: {why:#}");
+    fn index_record(&self, record: Arc<Record>, stamp: Option<Stamp>) {
+        let edits = (record.prepared.devices.iter().map(|device| &device.edits))
+            .chain([&record.prepared.edits]);
+        let writable = edits
+            .flat_map(|edits| &edits.mounts)
+            .filter(|mount| mount.writable);
+        let _writable_mounts = self
+            .sandbox
+            .hold_writable_mounts(writable.map(|mount| mount.path.as_str()));
+        lock(&self.index).insert(Entry {
+            record,
+            stamp,
+            _writable_mounts,
+        });
     }
 
     fn stamp(&self, uid: &ClaimUid) -> Option<Stamp> {
-        let file = fs::symlink_metadata(self.claims.path().join(file_name(uid))).ok()?;
-        Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+        self.files.stamp(&file_name(uid))
     }
-}
-
-/// A lack of memory or descriptors passes, and says nothing about the file.
-fn is_shortage(error: &anyhow::Error) -> bool {
-    let errno = error.downcast_ref().and_then(Errno::from_io_error);
-    matches!(errno, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
 }
 
 fn file_name(uid: &ClaimUid) -> String {

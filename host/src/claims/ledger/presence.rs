@@ -1,103 +1,157 @@
 //! Which hosts serve a driver. Each holds a lock on a file of its own, which dies with it.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 
+use super::changes::{self, ChangeLog};
+use crate::model::ClaimUid;
 use crate::os::folder::Folder;
+use crate::os::sync::lock;
 
-/// This host's place among those that share a ledger.
+/// This host's place among those that share a ledger. All its methods block.
 pub struct Presence {
     folder: Folder,
     /// Starts with a number above that of every earlier host, so names sort by age.
     name: String,
-    _lock: File,
+    /// Holds the locked file.
+    log: Mutex<ChangeLog>,
 }
 
 /// Another host, which may have written since this one last looked.
 pub struct Peer {
-    file: PathBuf,
+    pub name: String,
+    pub log: File,
     pub is_alive: bool,
-    is_newer: bool,
+    path: PathBuf,
 }
 
 impl Peer {
+    /// Only a lock that is free shows that a host is dead. A file that cannot be opened does not.
+    fn look_at(folder: &Folder, name: String) -> Result<Option<Self>> {
+        let path = folder.path().join(&name);
+        let unknown = || format!("cannot tell whether the host of {} lives", path.display());
+        let log = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened.with_context(unknown)?,
+        };
+        let is_alive = match log.try_lock_shared() {
+            Ok(()) => false,
+            Err(TryLockError::WouldBlock) => true,
+            Err(TryLockError::Error(error)) => return Err(error).with_context(unknown),
+        };
+        Ok(Some(Self {
+            name,
+            log,
+            is_alive,
+            path,
+        }))
+    }
+
     /// Call it only once all that a dead peer wrote has been read.
     pub fn forget_if_dead(&self) {
         if !self.is_alive {
-            fs::remove_file(&self.file).ok();
+            fs::remove_file(&self.path).ok();
         }
     }
 }
 
 impl Presence {
     pub fn join(state_dir: &Path) -> Result<Self> {
-        let folder = Folder::private(state_dir.join("hosts"));
-        let numbers = folder
-            .names()?
-            .into_iter()
+        let folder = hosts_folder(state_dir);
+        let names = folder.names()?;
+        let numbers = names
+            .iter()
             .filter_map(|name| name.split('-').next()?.parse::<u64>().ok());
-        let name = format!(
-            "{:020}-{:016x}",
-            numbers.max().map_or(0, |n| n.saturating_add(1)),
-            fastrand::u64(..)
-        );
-        let join = || -> std::io::Result<File> {
-            folder.check_writable()?;
-            // Locked before it gets its name, so that no peer takes it for dead.
-            let file = tempfile::NamedTempFile::new_in(folder.path())?;
-            file.as_file().lock()?;
-            Ok(file.persist(folder.path().join(&name))?)
-        };
-        let lock =
-            join().with_context(|| format!("cannot write in {}", folder.path().display()))?;
-        Ok(Self {
-            folder,
-            name,
-            _lock: lock,
-        })
+        let number = numbers.max().map_or(0, |newest| newest.saturating_add(1));
+        let name = format!("{number:020}-{:016x}", fastrand::u64(..));
+        let log = Mutex::new(enter(&folder, &name, ChangeLog::new)?);
+        Ok(Self { folder, name, log })
     }
 
-    /// Whether any host serves the driver whose state this is.
-    pub fn is_served(state_dir: &Path) -> bool {
-        let folder = Folder::private(state_dir.join("hosts"));
-        folder.names().is_ok_and(|names| {
-            names
-                .iter()
-                .any(|name| is_locked(&folder.path().join(name)))
-        })
+    /// Whether any living host has the driver whose state this is.
+    pub fn is_served(state_dir: &Path) -> Result<bool> {
+        let folder = hosts_folder(state_dir);
+        Ok(look_at_all(&folder, folder.names()?)?
+            .iter()
+            .any(|peer| peer.is_alive))
     }
 
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The other hosts. If this host's own file was deleted, it is put back first.
     pub fn peers(&self) -> Result<Vec<Peer>> {
-        let others = self
+        let (own, others): (Vec<_>, Vec<_>) = self
             .folder
             .names()?
             .into_iter()
-            .filter(|name| *name != self.name);
-        let peer = |name: String| {
-            let file = self.folder.path().join(&name);
-            Peer {
-                is_alive: is_locked(&file),
-                is_newer: name > self.name,
-                file,
-            }
-        };
-        Ok(others.map(peer).collect())
+            .partition(|name| *name == self.name);
+        if own.is_empty() {
+            let mut log = lock(&self.log);
+            enter(&self.folder, &self.name, |file| log.move_to(file))?;
+        }
+        look_at_all(&self.folder, others)
     }
 
-    /// The newest living host leads: it alone writes what two must not fight over.
-    pub fn leads(&self) -> bool {
-        !self
-            .peers()
-            .unwrap_or_default()
-            .iter()
-            .any(|peer| peer.is_alive && peer.is_newer)
+    /// Tells the other hosts that this one has bound its sockets.
+    pub fn set_serving(&self) -> Result<()> {
+        lock(&self.log)
+            .set_serving()
+            .with_context(|| cannot_write(&self.folder))
+    }
+
+    /// The newest host that serves is the leader. It alone writes what two must not fight over.
+    pub fn leads(&self) -> Result<bool> {
+        for peer in self.peers()? {
+            if peer.is_alive && peer.name > self.name && !changes::is_starting(&peer.log)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Runs `change`, and tells the other hosts to read the claim's record again.
+    pub fn announcing<T>(&self, uid: &ClaimUid, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        let begun = lock(&self.log).begin(uid);
+        let result = begun
+            .with_context(|| cannot_write(&self.folder))
+            .and_then(|()| change());
+        lock(&self.log).end(uid);
+        result
     }
 }
 
-fn is_locked(path: &Path) -> bool {
-    File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
+/// The file is locked and filled before it gets its name, so that no peer takes this host for dead.
+fn enter<T>(folder: &Folder, name: &str, fill: impl FnOnce(File) -> io::Result<T>) -> Result<T> {
+    let enter = || -> io::Result<T> {
+        folder.check_writable()?;
+        let (file, temporary) = tempfile::NamedTempFile::new_in(folder.path())?.into_parts();
+        file.lock()?;
+        let filled = fill(file)?;
+        temporary.persist(folder.path().join(name))?;
+        Ok(filled)
+    };
+    enter().with_context(|| cannot_write(folder))
+}
+
+fn look_at_all(folder: &Folder, names: Vec<String>) -> Result<Vec<Peer>> {
+    names
+        .into_iter()
+        .filter_map(|name| Peer::look_at(folder, name).transpose())
+        .collect()
+}
+
+fn hosts_folder(state_dir: &Path) -> Folder {
+    Folder::private(state_dir.join("hosts"))
+}
+
+fn cannot_write(folder: &Folder) -> String {
+    format!("cannot write in {}", folder.path().display())
 }
 
 #[cfg(test)]
@@ -105,12 +159,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_newest_living_host_leads() {
+    fn a_newer_host_leads_once_it_serves_and_for_as_long_as_it_lives() {
         let folder = tempfile::tempdir().unwrap();
         let old = Presence::join(folder.path()).unwrap();
         let new = Presence::join(folder.path()).unwrap();
-        assert_eq!((old.leads(), new.leads()), (false, true));
-        new._lock.unlock().unwrap();
-        assert!(old.leads() && Presence::is_served(folder.path()));
+        assert!(old.leads().unwrap());
+        new.set_serving().unwrap();
+        assert!(!old.leads().unwrap() && new.leads().unwrap());
+
+        // A dead host leaves a file that nobody has locked.
+        let file = new.path().join(&new.name);
+        fs::remove_file(&file).unwrap();
+        fs::write(&file, "").unwrap();
+        assert!(old.leads().unwrap() && Presence::is_served(folder.path()).unwrap());
+    }
+
+    #[test]
+    fn a_peer_that_cannot_be_opened_is_not_taken_for_dead() {
+        let folder = tempfile::tempdir().unwrap();
+        let host = Presence::join(folder.path()).unwrap();
+        std::os::unix::fs::symlink("9-loop", host.path().join("9-loop")).unwrap();
+        assert!(host.peers().is_err() && host.leads().is_err());
+        assert!(Presence::is_served(folder.path()).is_err());
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::cli::output::{self, Format, OutputArgs};
 use crate::cluster::render_slices;
-use crate::driver::Version;
+use crate::devices::LoadedGuest;
 use crate::guest::{Description, NoLedger, World};
 use crate::model::text::{lines, one_line};
 use crate::model::{Device, Digest, Inventory, NodeName, check_inventory};
@@ -103,7 +103,7 @@ async fn discover(
     subject: &Subject,
     loaded: &DescribedGuest,
     node_name: &NodeName,
-) -> Result<(Arc<Version>, Inventory)> {
+) -> Result<(Arc<LoadedGuest>, Inventory)> {
     ensure!(
         loaded.compiled.world() == World::Driver,
         "{} is a fault policy, and has no devices",
@@ -111,7 +111,7 @@ async fn discover(
     );
     let version = subject.driver(loaded, node_name.clone(), "inspect").await?;
     let inventory = version
-        .guest()
+        .calls
         .discover(version.runner.turn().await?, Arc::new(NoLedger))
         .await?;
     check_inventory(&inventory)?;

@@ -26,7 +26,7 @@ use crate::os::tasks::{self, Task};
 pub trait PublishGate: Send + Sync {
     /// False while a newer host leads. Asked before each write, and every 500 ms while one waits.
     /// It runs on the async thread, so it must not block.
-    fn may_write(&self) -> bool;
+    fn may_write(&self) -> BoxFuture<'_, Result<bool>>;
 
     /// The `publish` fault point, passed once for each round of writes.
     fn before_write(&self, request: Value) -> BoxFuture<'_, Result<(), String>>;
@@ -90,7 +90,7 @@ impl Cluster {
             driver,
             scope,
         };
-        owned.delete_all(|| true).await
+        owned.delete_all().await
     }
 }
 
@@ -106,18 +106,19 @@ impl Publisher {
             task.abort();
             task.await.ok();
         }
-        self.owned.delete_all(|| self.gate.may_write()).await
+        match self.gate.may_write().await? {
+            true => self.owned.delete_all().await,
+            false => Ok(()),
+        }
     }
 }
 
 impl OwnedSlices {
-    async fn delete_all(&self, may_write: impl Fn() -> bool + Sync) -> Result<()> {
+    async fn delete_all(&self) -> Result<()> {
         with_retries(|| async {
             let mut cache = SliceCache::list(self).await?;
             for slice in cache.slices() {
-                if may_write() {
-                    cache.apply(&Step::Delete(slice)).await?;
-                }
+                cache.apply(&Step::Delete(slice)).await?;
             }
             Ok(())
         })

@@ -117,7 +117,7 @@ impl Reconciler {
     async fn converge(&mut self, cache: &mut SliceCache) -> Result<bool> {
         let plan = loop {
             let mut plan = self.plan(cache).await?;
-            if !plan.steps.is_empty() && self.gate.may_write() {
+            if !plan.steps.is_empty() && self.gate.may_write().await? {
                 plan = self.without_dropped_fields(cache, plan).await?;
             }
             if plan.steps.is_empty() {
@@ -163,7 +163,7 @@ impl Reconciler {
     }
 
     async fn write(&mut self, cache: &mut SliceCache, plan: &mut Plan) -> Result<RoundOutcome> {
-        if !self.gate.may_write() {
+        if !self.gate.may_write().await? {
             return Ok(RoundOutcome::NotLeading);
         }
         self.reporter.progress(false, cache.slice_count());
@@ -188,7 +188,7 @@ impl Reconciler {
         let mut rejected_pools = HashSet::new();
         let mut rejection = None;
         for step in &plan.steps {
-            if !self.gate.may_write() {
+            if !self.gate.may_write().await? {
                 return Ok(RoundOutcome::NotLeading);
             }
             if rejected_pools.contains(step.pool()) {
@@ -216,7 +216,8 @@ impl Reconciler {
         let mut quiet_since = Instant::now();
         let gate = self.gate.clone();
         let mut lead = pin!(async {
-            while !gate.may_write() {
+            // An error ends the wait too, so that the next round reports it.
+            while matches!(gate.may_write().await, Ok(false)) {
                 sleep(LEAD_CHECK).await;
             }
         });

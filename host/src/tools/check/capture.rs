@@ -41,7 +41,7 @@ pub async fn capture(subject: &Subject, folder: &Path) -> Result<Captured> {
         );
         // Its changes are refused, so it may well fail.
         version
-            .guest()
+            .calls
             .prepare(turn, Arc::new(NoLedger), Arc::new(claim), None)
             .await
             .ok();

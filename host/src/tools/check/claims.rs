@@ -232,7 +232,7 @@ async fn restart(host: &mut TestHost, driver: &DriverUnderTest<'_>) -> Result<St
         .rehearsal
         .agent()
         .driver(None)?
-        .driver()
+        .devices()
         .inventory()
         .borrow()
         .clone();

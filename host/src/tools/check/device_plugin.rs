@@ -77,7 +77,7 @@ async fn select(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String>
                 count,
             };
             served
-                .driver()
+                .devices()
                 .select(selection)
                 .await
                 .with_context(|| format!("choosing {count} of {all}"))?;

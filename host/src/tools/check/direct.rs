@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::driver::Version;
+use crate::devices::LoadedGuest;
 use crate::guest::{ClaimStore, GuestError, NoLedger};
 use crate::model::{
     BoundClaim, ClaimConfig, ConfigSource, Device, DeviceId, Health, Inventory, RepeatReason,
@@ -18,9 +18,9 @@ use crate::tools::rehearsal;
 /// A device that a scheduler could allocate.
 pub type OfferedDevice = (DeviceId, Arc<Device>);
 
-pub async fn discover(version: &Arc<Version>) -> Result<Inventory> {
+pub async fn discover(version: &Arc<LoadedGuest>) -> Result<Inventory> {
     Ok(version
-        .guest()
+        .calls
         .discover(version.runner.turn().await?, Arc::new(NoLedger))
         .await?)
 }
@@ -53,13 +53,13 @@ pub fn claim(name: &str, devices: &[OfferedDevice], parameters: Option<&Value>) 
 
 /// A claim that is prepared by calling the guest directly. Its state is kept in memory.
 pub struct DirectClaim {
-    version: Arc<Version>,
+    version: Arc<LoadedGuest>,
     claim: Arc<BoundClaim>,
     state: Mutex<Option<String>>,
 }
 
 impl DirectClaim {
-    pub fn new(version: &Arc<Version>, claim: BoundClaim) -> Arc<Self> {
+    pub fn new(version: &Arc<LoadedGuest>, claim: BoundClaim) -> Arc<Self> {
         Arc::new(Self {
             version: version.clone(),
             claim: Arc::new(claim),
@@ -72,7 +72,7 @@ impl DirectClaim {
         let repeat = again.map(|reason| (reason, state.as_deref()));
         let prepare = self
             .version
-            .guest()
+            .calls
             .prepare(turn, self.clone(), self.claim.clone(), repeat);
         if let (_, Some(state)) = prepare.await? {
             *lock(&self.state) = Some(state);
@@ -84,7 +84,7 @@ impl DirectClaim {
         let (turn, state) = (self.version.runner.turn().await?, lock(&self.state).clone());
         Ok(self
             .version
-            .guest()
+            .calls
             .unprepare(turn, self.clone(), self.claim.clone(), state)
             .await?)
     }

@@ -9,7 +9,7 @@ use super::host::TestHost;
 use super::report::{Check, Report};
 use super::trace::Trace;
 use super::{CheckOptions, DescribedGuest, Subject, claims, counted, device_plugin};
-use crate::driver::Version;
+use crate::devices::LoadedGuest;
 use crate::model::{Api, Inventory, check_inventory};
 use crate::tools::rehearsal::NODE_NAME;
 
@@ -36,7 +36,7 @@ const UNUSED_GRANTS: Check = Check {
 
 /// A driver that has passed discovery, and the devices with which the later checks try it.
 pub struct DriverUnderTest<'a> {
-    pub version: Arc<Version>,
+    pub version: Arc<LoadedGuest>,
     pub devices: Vec<OfferedDevice>,
     /// How many devices could have been prepared, but for `--max-devices`.
     pub offered: usize,
@@ -116,7 +116,7 @@ async fn check_discovery(
     subject: &Subject,
     loaded: &DescribedGuest,
     report: &mut Report,
-) -> Option<(Arc<Version>, Inventory)> {
+) -> Option<(Arc<LoadedGuest>, Inventory)> {
     let at_boot = async |boot_id| subject.driver(loaded, NODE_NAME.parse()?, boot_id).await;
     let granted = |_: &_| match (&subject.entry.grants, loaded.description.grants.is_empty()) {
         (_, true) => "it asks for none".into(),
@@ -152,8 +152,8 @@ fn summary(inventory: &Inventory) -> String {
 
 async fn stable(
     first: &Inventory,
-    version: &Arc<Version>,
-    rebooted: &Arc<Version>,
+    version: &Arc<LoadedGuest>,
+    rebooted: &Arc<LoadedGuest>,
 ) -> Result<String> {
     const REPEATS: usize = 4;
     for _ in 0..REPEATS {

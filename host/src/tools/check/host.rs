@@ -107,7 +107,7 @@ impl TestHost {
     /// Frees every device, by force if need be, so that one failure does not cause the next.
     pub async fn release_claims(&self) -> Result<()> {
         let agent = self.rehearsal.agent();
-        for held in agent.driver(None)?.driver().claims() {
+        for held in agent.driver(None)?.held_claims().await {
             agent.release(held.claim.uid.as_str(), None, true).await?;
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, ensure};
 
 use crate::agent::config::DriverEntry;
-use crate::driver::{NodeIdentity, Version};
+use crate::devices::{LoadedGuest, NodeIdentity};
 use crate::guest::source::Module;
 use crate::guest::{Compiled, Description, Sandbox, SandboxOptions, World};
 use crate::model::{Api, NodeName};
@@ -93,11 +93,11 @@ impl Subject {
         loaded: &DescribedGuest,
         node_name: NodeName,
         boot_id: &str,
-    ) -> Result<Arc<Version>> {
+    ) -> Result<Arc<LoadedGuest>> {
         let node = NodeIdentity {
             node_name,
             boot_id: boot_id.into(),
         };
-        Version::load(&self.sandbox, &node, self.module.clone(), &loaded.entry).await
+        LoadedGuest::load(&self.sandbox, &node, self.module.clone(), &loaded.entry).await
     }
 }

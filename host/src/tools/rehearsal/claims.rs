@@ -1,6 +1,6 @@
 //! Claims in memory, in place of the API server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Mutex;
 
 use futures::future::{BoxFuture, ready};
@@ -121,15 +121,18 @@ impl ClaimSource for Claims {
         driver: &'a DriverName,
         claim: &'a ClaimRef,
     ) -> BoxFuture<'a, Result<Claim, FetchError>> {
-        self.find(driver, &claim.uid)
+        Box::pin(ready(self.get(driver, &claim.uid)))
     }
 
     fn find<'a>(
         &'a self,
         driver: &'a DriverName,
-        uid: &'a ClaimUid,
-    ) -> BoxFuture<'a, Result<Claim, FetchError>> {
-        Box::pin(ready(self.get(driver, uid)))
+        uids: &'a BTreeSet<ClaimUid>,
+    ) -> BoxFuture<'a, Result<HashMap<ClaimUid, Claim>, FetchError>> {
+        let found = uids
+            .iter()
+            .filter_map(|uid| Some((uid.clone(), self.get(driver, uid).ok()?)));
+        Box::pin(ready(Ok(found.collect())))
     }
 
     fn write_status<'a>(

@@ -4,15 +4,17 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
 
-use crate::claims::ledger::{Ledger, Record};
+use super::ledger::{Held, Ledger, LockedDevices, Record};
 use crate::guest::ClaimStore;
-use crate::model::{BoundClaim, ClaimUid};
+use crate::model::BoundClaim;
 use crate::os::sync::lock;
 
 /// For `prepare` and `unprepare`. The intent reaches the disk only once the guest is about to
 /// change something, so a guest that changes nothing costs one record.
+///
+/// The guest's thread owns it, so the locks last for as long as the guest can still act.
 pub struct Intent {
-    ledger: Arc<Ledger>,
+    locked: LockedDevices,
     draft: Mutex<Draft>,
 }
 
@@ -23,12 +25,14 @@ struct Draft {
 
 impl Intent {
     /// `record` says what to do should the host die during the call.
-    pub fn new(ledger: &Arc<Ledger>, record: Record) -> Arc<Self> {
-        let is_stored = ledger
-            .get(record.uid())
-            .is_some_and(|stored| *stored == record);
+    pub fn new(locked: &LockedDevices, record: Record) -> Arc<Self> {
+        let is_stored = match locked.claim.record() {
+            Some(stored) => *stored == record,
+            // The file that was set aside already keeps a damaged claim held.
+            None => locked.claim.ledger().is_damaged(record.uid()),
+        };
         Arc::new(Self {
-            ledger: ledger.clone(),
+            locked: locked.clone(),
             draft: Mutex::new(Draft { record, is_stored }),
         })
     }
@@ -47,7 +51,7 @@ impl Intent {
         // A guest that changes the node gets to undo it, whatever it said of itself.
         record.needs_unprepare = true;
         record.state = state.map(str::to_owned).or(record.state);
-        self.ledger.put(record.clone())?;
+        self.locked.put(record.clone())?;
         *draft = Draft {
             record,
             is_stored: true,
@@ -66,14 +70,14 @@ impl ClaimStore for Intent {
     }
 
     fn other_claims(&self) -> Vec<(Arc<BoundClaim>, Option<String>)> {
-        claims_but(&self.ledger, Some(lock(&self.draft).record.uid()))
+        let mut claims = self.locked.claim.ledger().other_claims();
+        claims.retain(|(bound, _)| bound.claim.id.uid != *self.locked.claim.uid());
+        claims
     }
 }
 
-/// For calls that may change nothing. A publisher of shared pools has no ledger at all.
-pub struct ReadOnly(pub Option<Arc<Ledger>>);
-
-impl ClaimStore for ReadOnly {
+/// For `discover`, which may change nothing.
+impl ClaimStore for Ledger {
     fn before_write(&self) -> Result<()> {
         bail!("the node may be changed only in prepare and unprepare")
     }
@@ -83,15 +87,17 @@ impl ClaimStore for ReadOnly {
     }
 
     fn other_claims(&self) -> Vec<(Arc<BoundClaim>, Option<String>)> {
-        self.0
-            .as_ref()
-            .map(|ledger| claims_but(ledger, None))
-            .unwrap_or_default()
+        self.all()
+            .iter()
+            .map(|record| (record.bound.clone(), record.state.clone()))
+            .collect()
     }
 }
 
 /// For `prepare` under the device plugin API, which records nothing.
-pub struct Unrecorded;
+pub struct Unrecorded {
+    pub _devices: Held,
+}
 
 impl ClaimStore for Unrecorded {
     fn before_write(&self) -> Result<()> {
@@ -105,14 +111,4 @@ impl ClaimStore for Unrecorded {
     fn other_claims(&self) -> Vec<(Arc<BoundClaim>, Option<String>)> {
         Vec::new()
     }
-}
-
-fn claims_but(ledger: &Ledger, uid: Option<&ClaimUid>) -> Vec<(Arc<BoundClaim>, Option<String>)> {
-    let others = ledger
-        .all()
-        .into_iter()
-        .filter(|record| Some(record.uid()) != uid);
-    others
-        .map(|record| (record.bound.clone(), record.state.clone()))
-        .collect()
 }

@@ -2,13 +2,14 @@
 
 use anyhow::{Result, bail};
 
-use super::Driver;
+use super::Claims;
+use super::ledger::LockedDevices;
 use crate::model::{Allocation, BoundClaim, Device};
 
-impl Driver {
-    /// Refuses a claim that wants what another holds. The devices' locks are held.
-    pub(super) fn check_free(&self, wanted: &BoundClaim) -> Result<()> {
-        let uid = &wanted.claim.id.uid;
+impl Claims {
+    /// Refuses a claim that wants what another holds.
+    pub(super) fn check_free(&self, locked: &LockedDevices, wanted: &BoundClaim) -> Result<()> {
+        let uid = locked.claim.uid();
         for (allocation, device) in uses(wanted) {
             let id = &allocation.device;
             let shares = is_shared(allocation, device);
@@ -29,7 +30,7 @@ impl Driver {
                 }
             }
             if !shares {
-                self.check_free_of_damage(uid, id)?;
+                self.damage.check_free(uid, id)?;
             }
         }
         Ok(())

@@ -12,7 +12,6 @@ const SETTLE: Duration = Duration::from_millis(100);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
-const MAX_WATCHED_PATHS: usize = 256;
 
 /// Follows the paths and the interval that a guest asked for.
 pub struct Rescan(PathWatch);
@@ -26,16 +25,20 @@ impl Default for Rescan {
 impl Rescan {
     /// Returns when something may have changed since `catalog` was made.
     pub async fn due(&mut self, catalog: &Catalog, last_failed: bool) {
-        let watched = catalog.inventory.watch.iter().take(MAX_WATCHED_PATHS);
-        let (version, paths) = (&catalog.version, watched.cloned().collect());
-        let set = async {
-            version
-                .guest()
-                .watch_paths(version.discovering.turn().await?, paths, |real| real)
+        let (guest, watch) = (&catalog.guest, self.0.clone());
+        let set_watch = async {
+            let (turn, paths) = (
+                guest.discovery_runner.turn().await?,
+                catalog.inventory.watch.clone(),
+            );
+            guest
+                .calls
+                .watch_paths(turn, paths, move |real| watch.set(real))
                 .await
         };
-        let watch_began = set.await.is_ok_and(|real| self.0.set(real));
-        let longest = if last_failed {
+        let watch_began = set_watch.await;
+        // A path that blocks the watch fails the next discovery too, which reports it.
+        let longest = if last_failed || watch_began.is_err() {
             AFTER_FAILURE
         } else {
             LONGEST_INTERVAL
@@ -45,7 +48,7 @@ impl Rescan {
             .rescan
             .unwrap_or(longest)
             .clamp(SHORTEST_INTERVAL, longest);
-        if watch_began
+        if watch_began == Ok(true)
             || tokio::time::timeout(interval, self.0.changed())
                 .await
                 .is_ok()

@@ -1,0 +1,103 @@
+//! The changes that an operator makes by hand, over the admin socket.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+
+use super::Agent;
+use super::config::DriverEntry;
+use crate::devices::LoadedGuest;
+use crate::guest::source::{Module, ModuleRef};
+use crate::model::DriverName;
+use crate::model::document::Document;
+use crate::model::text::quoted;
+use crate::observe::metrics;
+use crate::os::sync::lock;
+
+impl Agent {
+    /// Replaces a driver's module until a restart, or until its config entry changes.
+    pub async fn swap(
+        self: &Arc<Self>,
+        name: Option<&DriverName>,
+        module: Module,
+        settings: Option<Document>,
+    ) -> Result<Arc<LoadedGuest>> {
+        let driver = self.driver(name)?;
+        let applied = || lock(&driver.source).applied.clone();
+        let (applied_before, current) = (applied(), driver.devices().guest());
+        let entry = DriverEntry {
+            name: Some(current.name.clone()),
+            api: current.api,
+            settings: settings.unwrap_or_else(|| current.settings.clone()),
+            grants: Some(lock(&driver.source).ceiling.clone()),
+            limits: current.limits,
+            ..DriverEntry::new(ModuleRef::Stdin)
+        };
+        drop(current);
+        // The driver is locked only after the compile, which must not delay a reload.
+        let guest = LoadedGuest::load(self.sandbox(), &self.env.node, module, &entry).await;
+        let guest = guest.inspect_err(|_| metrics::swap(driver.name().as_str(), false))?;
+        let locked = self.lock_driver(driver.name()).await;
+        ensure!(
+            applied() == applied_before
+                && self
+                    .find(driver.name())
+                    .is_some_and(|now| Arc::ptr_eq(&now, &driver)),
+            "the config of {} changed while the module was loading; try again",
+            driver.name()
+        );
+        self.swap_guest(locked, driver.clone(), guest.clone(), None)
+            .await?;
+        Ok(guest)
+    }
+
+    /// Releases the claim with that UID, `namespace/name` or name. Gives a line for each release.
+    pub async fn release(
+        &self,
+        claim: &str,
+        driver: Option<&DriverName>,
+        force: bool,
+    ) -> Result<Vec<String>> {
+        let drivers = match driver {
+            Some(_) => vec![self.driver(driver)?],
+            None => self.drivers(),
+        };
+        let mut found = Vec::new();
+        for driver in &drivers {
+            let Some(claims) = driver.claims() else {
+                continue;
+            };
+            claims.catch_up().await?;
+            for held in claims.list().await {
+                let id = &held.claim;
+                if !claim.is_empty()
+                    && [id.uid.as_str(), &id.to_string(), &id.name].contains(&claim)
+                {
+                    found.push((claims, held));
+                }
+            }
+        }
+        let Some((_, first)) = found.first() else {
+            bail!(
+                "no claim {} is held on this node; `wasdra status` lists those that are",
+                quoted(claim)
+            );
+        };
+        let uids: Vec<_> = found
+            .iter()
+            .map(|(_, held)| held.claim.uid.as_str())
+            .collect();
+        ensure!(
+            uids.iter().all(|uid| *uid == first.claim.uid.as_str()),
+            "several claims are named {}; give one's UID: {}",
+            quoted(claim),
+            uids.join(", ")
+        );
+        let mut lines = Vec::new();
+        for (claims, held) in &found {
+            claims.release(held, force).await?;
+            lines.push(format!("{} from {}", held.claim, claims.devices().name()));
+        }
+        Ok(lines)
+    }
+}

@@ -1,0 +1,115 @@
+//! What the probes and the metrics say of a host.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Agent, RunningDriver};
+use crate::model::Health;
+use crate::observe::{DriverGauges, Observed};
+use crate::os::mounts::Mounts;
+use crate::os::sync::blocking;
+
+const MOUNT_CHECK: Duration = Duration::from_secs(10);
+
+impl Agent {
+    /// Fails `/healthz` once a folder that the host shares with the node is no longer the node's.
+    pub(super) async fn watch_mounts(&self) -> Result<()> {
+        let in_kubelet = [
+            "plugins",
+            "plugins_registry",
+            "device-plugins",
+            "pod-resources",
+        ];
+        let mut folders = in_kubelet
+            .map(|name| self.options.kubelet_dir.join(name))
+            .to_vec();
+        folders.extend([
+            self.options.cdi_dir.clone(),
+            self.options.labels.nfd_dir.clone(),
+        ]);
+        let (mounts, problems) = (
+            Arc::new(blocking(move || Mounts::of(&folders)).await?),
+            self.problems.clone(),
+        );
+        self.spawn("mounts", async move {
+            loop {
+                tokio::time::sleep(MOUNT_CHECK).await;
+                let mounts = mounts.clone();
+                let replaced = blocking(move || mounts.replaced()).await;
+                for point in problems.track("StateUnreadable", "mounts", replaced).unwrap_or_default() {
+                    let point = point.display().to_string();
+                    let message = format!(
+                        "the folder that is mounted at {point} was deleted or moved on the node, so nobody sees \
+                         what the host writes there; restart the host to mount the new one"
+                    );
+                    problems.report_fatal("MountReplaced", &point, message);
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+impl Observed for Agent {
+    /// A rollout must not count a host as ready while a driver of its config runs in no version.
+    fn not_ready(&self) -> Vec<String> {
+        let mut reasons = Vec::new();
+        for entry in self.progress().iter().filter(|entry| !entry.is_policy) {
+            if entry
+                .name
+                .as_ref()
+                .and_then(|name| self.find(name))
+                .is_none()
+            {
+                let state = if entry.is_loading {
+                    "is still loading"
+                } else {
+                    "did not load"
+                };
+                reasons.push(format!("{} {state}", entry.subject));
+            }
+        }
+        for driver in Agent::drivers(self)
+            .iter()
+            .filter(|driver| !driver.devices().is_retiring())
+        {
+            let name = driver.name();
+            if driver.claims().is_some()
+                && !driver
+                    .registration()
+                    .is_some_and(|registration| registration.registered)
+            {
+                reasons.push(format!("{name} is not registered with the kubelet"));
+            }
+            if driver
+                .publish_status()
+                .map_or(self.backend.is_publisher(), |status| !status.published)
+            {
+                reasons.push(format!("{name} has not published its slices"));
+            }
+        }
+        reasons
+    }
+
+    fn drivers(&self) -> Vec<DriverGauges> {
+        Agent::drivers(self)
+            .iter()
+            .map(|driver| gauges(driver))
+            .collect()
+    }
+}
+
+fn gauges(driver: &RunningDriver) -> DriverGauges {
+    let inventory = driver.offered();
+    let unhealthy = inventory
+        .devices()
+        .filter(|(_, device)| device.health == Health::Unhealthy);
+    DriverGauges {
+        driver: driver.name().to_string(),
+        devices: inventory.devices().count(),
+        unhealthy: unhealthy.count() + inventory.missing.len(),
+        prepared_claims: driver.claim_count(),
+    }
+}

@@ -1,0 +1,303 @@
+//! The one loop that makes the running drivers match the config.
+//!
+//! Each entry of the config has a task of its own, so a slow one delays no other. A newer config
+//! ends the tasks of the entries that it changes, and with them their compiles and pulls.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Agent;
+use super::config::{Config, DriverEntry, PolicyEntry};
+use super::overlap::Overlap;
+use crate::model::{Api, DriverName};
+use crate::os::backoff::Backoff;
+use crate::os::sync::lock;
+use crate::os::tasks::{self, Task};
+
+/// At the start, how long a driver that has loaded waits for the others, and for the policy whose
+/// faults it should meet from its first call.
+const WAIT_FOR_DRIVERS: Duration = Duration::from_secs(1);
+const WAIT_FOR_POLICY: Duration = Duration::from_secs(30);
+const FIRST_RETRY: Duration = Duration::from_secs(20);
+/// Another entry of the same config may be about to give up the device that two drivers offer.
+const RETRY_AFTER_OVERLAP: Duration = Duration::from_secs(1);
+const UPKEEP: Duration = Duration::from_secs(30);
+
+/// The config, with the task of each entry. The policy's entry comes first.
+#[derive(Default)]
+pub(super) struct Wanted {
+    workers: Vec<Worker>,
+    is_reloading: bool,
+}
+
+#[derive(Clone, PartialEq)]
+enum Entry {
+    Policy(Option<PolicyEntry>),
+    Driver(DriverEntry),
+}
+
+struct Worker {
+    entry: Entry,
+    progress: Arc<Mutex<Progress>>,
+    _task: Task,
+}
+
+/// How far an entry has come.
+#[derive(Clone, Default)]
+pub(super) struct Progress {
+    pub is_policy: bool,
+    /// The entry's module, or `policy`.
+    pub subject: String,
+    /// A bundled guest may name itself, so this can be unknown until it has loaded.
+    pub name: Option<DriverName>,
+    pub is_loading: bool,
+    failure: Option<Failure>,
+}
+
+#[derive(Clone)]
+struct Failure {
+    message: String,
+    is_overlap: bool,
+}
+
+impl Agent {
+    /// Runs `config` from now on. What fails to load is reported, and what ran before stays.
+    pub fn set_config(self: &Arc<Self>, mut config: Config) {
+        if self.backend.is_publisher() {
+            // Only DRA has slices, and a publisher passes no fault point.
+            config.drivers.retain(|entry| entry.api == Api::Dra);
+            config.policy = None;
+        }
+        let entries = [Entry::Policy(config.policy)]
+            .into_iter()
+            .chain(config.drivers.into_iter().map(Entry::Driver));
+        {
+            let mut wanted = lock(&self.wanted);
+            self.saved.send_replace(());
+            let mut earlier = std::mem::take(&mut wanted.workers);
+            wanted.is_reloading = !earlier.is_empty();
+            for entry in entries {
+                let worker = match earlier.iter().position(|worker| worker.entry == entry) {
+                    Some(unchanged) => earlier.swap_remove(unchanged),
+                    None => self.start_worker(entry),
+                };
+                lock(&worker.progress).is_loading = true;
+                wanted.workers.push(worker);
+            }
+        }
+        self.note_progress();
+    }
+
+    /// Waits for the config to load, and binds nothing, so that bad input ends the host before a
+    /// socket appears. Under a config file, one driver that runs is enough: the file can be mended
+    /// while the host runs, and a slow entry follows later.
+    pub async fn loaded(&self) -> Result<()> {
+        let is_mendable = self.options.instance.is_some() || self.backend.is_publisher();
+        let can_go_on = || is_mendable && !self.drivers().is_empty();
+        let (mut progressed, mut first_ran) = (self.progressed.subscribe(), None);
+        while let Some(loading) = self.progress().into_iter().find(|entry| entry.is_loading) {
+            let patience = if loading.is_policy {
+                WAIT_FOR_POLICY
+            } else {
+                WAIT_FOR_DRIVERS
+            };
+            if !can_go_on() {
+                progressed.changed().await?;
+            } else if timeout_at(
+                *first_ran.get_or_insert_with(Instant::now) + patience,
+                progressed.changed(),
+            )
+            .await
+            .is_err()
+            {
+                break;
+            }
+        }
+        let mut failures = self
+            .progress()
+            .into_iter()
+            .filter_map(|entry| entry.failure);
+        match failures.find(|failure| failure.is_overlap || !can_go_on()) {
+            Some(fatal) => bail!(fatal.message),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn progress(&self) -> Vec<Progress> {
+        lock(&self.wanted)
+            .workers
+            .iter()
+            .map(|worker| lock(&worker.progress).clone())
+            .collect()
+    }
+
+    /// Gives an entry without a name the one that its guest chose, unless another entry has that.
+    pub(super) fn take_name(
+        &self,
+        entry: &DriverEntry,
+        progress: &Arc<Mutex<Progress>>,
+        name: &DriverName,
+    ) -> Result<()> {
+        if entry.name.is_none() {
+            let wanted = lock(&self.wanted);
+            let mut others = wanted
+                .workers
+                .iter()
+                .filter(|worker| !Arc::ptr_eq(&worker.progress, progress));
+            let is_free = others.all(|other| lock(&other.progress).name.as_ref() != Some(name));
+            lock(progress).name = is_free.then(|| name.clone());
+            ensure!(
+                is_free,
+                "two drivers are named {name}; give {} a `name` of its own",
+                entry.module
+            );
+        }
+        self.note_progress();
+        Ok(())
+    }
+
+    /// Reports what is not in force, and retires the drivers that the config no longer names.
+    pub(super) async fn keep_reconciling(self: Arc<Self>) {
+        let mut progressed = self.progressed.subscribe();
+        let (mut reported, mut retirements) = (BTreeSet::new(), HashMap::<DriverName, Task>::new());
+        loop {
+            reported = self.report_failures(&reported);
+            let (names, are_all_known) = self.configured_names();
+            retirements.retain(|name, task| !task.is_finished() && !names.contains(name));
+            let retiring = self
+                .drivers()
+                .into_iter()
+                .filter(|driver| driver.devices().is_retiring());
+            let mut leaving: Vec<_> = retiring.map(|driver| driver.name().clone()).collect();
+            if are_all_known {
+                leaving.extend(self.left_behind(names).await);
+            }
+            for name in leaving {
+                let retire = self.clone().retire(name.clone());
+                retirements
+                    .entry(name)
+                    .or_insert_with(|| tasks::spawn("retire", retire));
+            }
+            // A device plugged in later may be matched by two drivers.
+            let overlap = self
+                .drivers()
+                .iter()
+                .try_for_each(|driver| self.check_overlap(&driver.devices().catalog()));
+            self.problems.track("OfferedThroughBothApis", "", overlap);
+            timeout(UPKEEP, progressed.changed()).await.ok();
+        }
+    }
+
+    fn start_worker(self: &Arc<Self>, entry: Entry) -> Worker {
+        let progress = Arc::new(Mutex::new(match &entry {
+            Entry::Policy(_) => Progress {
+                is_policy: true,
+                subject: "policy".into(),
+                ..Progress::default()
+            },
+            Entry::Driver(entry) => Progress {
+                subject: entry.module.to_string(),
+                name: entry.name.clone(),
+                ..Progress::default()
+            },
+        }));
+        let work = self.clone().keep_applying(entry.clone(), progress.clone());
+        Worker {
+            entry,
+            progress,
+            _task: tasks::spawn("config entry", work),
+        }
+    }
+
+    /// Applies the entry, again whenever the config is saved, and again after a failure.
+    async fn keep_applying(self: Arc<Self>, entry: Entry, progress: Arc<Mutex<Progress>>) {
+        let (mut saved, mut backoff) = (self.saved.subscribe(), Backoff::new(FIRST_RETRY, UPKEEP));
+        loop {
+            let applied = match &entry {
+                Entry::Policy(entry) => self.apply_policy(entry.as_ref()).await,
+                Entry::Driver(entry) => self.apply_driver(entry, &progress).await,
+            };
+            let failure = applied.err().map(|error| Failure {
+                is_overlap: error.is::<Overlap>(),
+                message: format!("{error:#}"),
+            });
+            let pause = match (&failure, backoff.next_wait()) {
+                (None, _) => {
+                    backoff.reset();
+                    Duration::MAX
+                }
+                (Some(failure), _) if failure.is_overlap && backoff.failures() == 1 => {
+                    RETRY_AFTER_OVERLAP
+                }
+                (Some(_), pause) => pause,
+            };
+            {
+                let mut progress = lock(&progress);
+                progress.failure = failure;
+                progress.is_loading = saved.has_changed().unwrap_or(false);
+            }
+            self.note_progress();
+            timeout(pause, saved.changed()).await.ok();
+        }
+    }
+
+    /// The names of the config's drivers, and whether each entry's name is known.
+    fn configured_names(&self) -> (BTreeSet<DriverName>, bool) {
+        let names: Vec<_> = self
+            .progress()
+            .into_iter()
+            .filter(|entry| !entry.is_policy)
+            .map(|entry| entry.name)
+            .collect();
+        (
+            names.iter().flatten().cloned().collect(),
+            names.iter().all(Option::is_some),
+        )
+    }
+
+    /// A driver that goes is marked at once, so that its devices are free for its successor. While an
+    /// entry's name is unknown none is marked, since that entry may be the one that seems to be gone.
+    pub(super) fn note_progress(&self) {
+        let (names, are_all_known) = self.configured_names();
+        for driver in self.drivers().iter().filter(|_| !self.stop.is_cancelled()) {
+            let devices = driver.devices();
+            devices.set_retiring(
+                !names.contains(devices.name()) && (are_all_known || devices.is_retiring()),
+            );
+        }
+        self.progressed.send_replace(());
+    }
+
+    /// Gives the driver and subject of each problem that it reported.
+    fn report_failures(&self, earlier: &BTreeSet<(String, String)>) -> BTreeSet<(String, String)> {
+        let (entries, mut reported) = (self.progress(), BTreeSet::new());
+        for Progress {
+            name,
+            subject,
+            failure,
+            ..
+        } in &entries
+        {
+            if let Some(failure) = failure {
+                let driver = name.as_ref().map(ToString::to_string).unwrap_or_default();
+                self.problems
+                    .of(&driver)
+                    .report("LoadFailed", subject, &failure.message);
+                reported.insert((driver, subject.clone()));
+            }
+        }
+        for (driver, subject) in earlier.difference(&reported) {
+            self.problems.of(driver).clear("LoadFailed", subject);
+        }
+        if entries.iter().all(|entry| !entry.is_loading)
+            && std::mem::take(&mut lock(&self.wanted).is_reloading)
+        {
+            tracing::info!(failures = reported.len(), "config reloaded");
+        }
+        reported
+    }
+}

@@ -1,0 +1,284 @@
+//! One driver, joined to the kubelet and the cluster.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::{BoxFuture, OptionFuture, join, ready};
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use super::config::DriverEntry;
+use super::labels::{self, LabelKeeper};
+use super::{Agent, Backend};
+use crate::adapters::{Endpoint, Registration};
+use crate::calls::Gate;
+use crate::claims::{Claims, HeldClaim};
+use crate::cluster::{PublishGate, PublishStatus, Publisher, Scope};
+use crate::devices::{Catalog, Devices, LoadedGuest};
+use crate::guest::{Grants, NoLedger};
+use crate::model::{Api, Digest, DriverName, Inventory};
+use crate::os::sync::lock;
+use crate::os::tasks::{self, Task};
+
+pub(super) const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A driver that this host runs.
+pub struct RunningDriver {
+    devices: Arc<Devices>,
+    /// Absent under `wasdra publish`.
+    claims: Option<Arc<Claims>>,
+    serving: OnceCell<Serving>,
+    pub(super) source: Mutex<Source>,
+}
+
+/// All that runs once the driver serves.
+struct Serving {
+    kubelet: Option<(Arc<Gate>, Endpoint)>,
+    publisher: Option<Publisher>,
+    labels: Option<LabelKeeper>,
+    discovery: Task,
+}
+
+/// Where the driver's guest came from.
+pub(super) struct Source {
+    /// The config entry that last loaded well, with its module's digest.
+    pub applied: Option<(DriverEntry, Digest)>,
+    /// The most that a swap over the admin socket may ask for.
+    pub ceiling: Grants,
+    is_swapped: bool,
+}
+
+impl Source {
+    /// Without an entry, the guest is a kept version.
+    pub fn new(entry: Option<&DriverEntry>, guest: &LoadedGuest) -> Self {
+        Self {
+            applied: entry.map(|entry| (entry.clone(), guest.module.digest.clone())),
+            ceiling: entry
+                .and_then(|entry| entry.grants.clone())
+                .unwrap_or_else(|| guest.grants.clone()),
+            is_swapped: false,
+        }
+    }
+}
+
+impl RunningDriver {
+    /// Opens the driver's state and discovers its devices. It binds nothing.
+    pub(super) async fn open(
+        agent: &Agent,
+        guest: Arc<LoadedGuest>,
+        source: Source,
+    ) -> Result<Arc<Self>> {
+        let problems = agent.problems.of(&guest.name);
+        let (devices, claims) = if agent.backend.is_publisher() {
+            (
+                Devices::open(guest, Arc::new(NoLedger), problems).await?,
+                None,
+            )
+        } else {
+            agent
+                .options
+                .endpoint()
+                .check(&guest.name, guest.api)
+                .await?;
+            let claims = Claims::open(agent.env.clone(), guest, problems).await?;
+            (claims.devices().clone(), Some(claims))
+        };
+        agent.backend.check_serves(devices.api())?;
+        Ok(Arc::new(Self {
+            devices,
+            claims,
+            serving: OnceCell::new(),
+            source: Mutex::new(source),
+        }))
+    }
+
+    pub fn name(&self) -> &DriverName {
+        self.devices.name()
+    }
+
+    pub fn devices(&self) -> &Arc<Devices> {
+        &self.devices
+    }
+
+    pub(super) fn claims(&self) -> Option<&Arc<Claims>> {
+        self.claims.as_ref()
+    }
+
+    pub async fn held_claims(&self) -> Vec<HeldClaim> {
+        OptionFuture::from(self.claims().map(|claims| claims.list()))
+            .await
+            .unwrap_or_default()
+    }
+
+    pub fn claim_count(&self) -> usize {
+        self.claims().map_or(0, |claims| claims.count())
+    }
+
+    /// What the driver offers, after the `device` faults.
+    pub fn offered(&self) -> Arc<Inventory> {
+        let inventory = self
+            .kubelet()
+            .map_or_else(|| self.devices.inventory(), |(gate, _)| gate.inventory());
+        inventory.borrow().clone()
+    }
+
+    /// `None` until the sockets are up.
+    pub fn registration(&self) -> Option<Registration> {
+        Some(self.kubelet()?.1.registration())
+    }
+
+    /// `None` where no slices are published.
+    pub fn publish_status(&self) -> Option<PublishStatus> {
+        Some(self.serving.get()?.publisher.as_ref()?.status())
+    }
+
+    /// Whether the guest came over the admin socket, and so lasts only until a restart.
+    pub fn is_swapped(&self) -> bool {
+        lock(&self.source).is_swapped
+    }
+
+    pub async fn reregister(&self) -> Result<()> {
+        self.kubelet()
+            .context("the driver has no sockets yet")?
+            .1
+            .reregister()
+            .await
+    }
+
+    /// Whether this entry loaded the driver, and with this module if one is given.
+    pub(super) fn comes_from(&self, entry: &DriverEntry, module: Option<&Digest>) -> bool {
+        let source = lock(&self.source);
+        (source.applied.iter()).any(|(applied, digest)| {
+            applied == entry && module.is_none_or(|module| module == digest)
+        })
+    }
+
+    pub(super) async fn swap(&self, catalog: Arc<Catalog>, source: Option<Source>) -> Result<()> {
+        match self.claims() {
+            Some(claims) => claims.swap(catalog).await?,
+            None => drop(self.devices.swap(catalog)),
+        }
+        match source {
+            Some(source) => *lock(&self.source) = source,
+            None => lock(&self.source).is_swapped = true,
+        }
+        Ok(())
+    }
+
+    /// Binds the sockets and begins to publish, unless that is done.
+    pub(super) async fn serve(&self, agent: &Agent) -> Result<()> {
+        self.serving
+            .get_or_try_init(|| self.begin(agent))
+            .await
+            .map(drop)
+    }
+
+    /// Finishes the calls in flight and removes the sockets. Slices and labels stay for a successor.
+    pub(super) async fn stop(&self) {
+        OptionFuture::from(self.kubelet().map(|(_, endpoint)| endpoint.shutdown())).await;
+        OptionFuture::from(self.claims().map(|claims| claims.stop())).await;
+        self.serving
+            .get()
+            .inspect(|serving| serving.discovery.abort());
+    }
+
+    /// Whether no newer host serves the driver.
+    pub(super) async fn leads(&self) -> Result<bool> {
+        OptionFuture::from(self.claims().map(|claims| claims.leads()))
+            .await
+            .unwrap_or(Ok(true))
+    }
+
+    /// Takes back the slices and labels of a driver that is going for good.
+    pub(super) async fn withdraw(&self) -> Result<()> {
+        let (Some(serving), true) = (self.serving.get(), self.leads().await?) else {
+            return Ok(());
+        };
+        let slices = OptionFuture::from(serving.publisher.as_ref().map(Publisher::withdraw));
+        let labels = OptionFuture::from(serving.labels.as_ref().map(LabelKeeper::withdraw));
+        let withdrawn = tokio::time::timeout(WITHDRAW_TIMEOUT, join(slices, labels)).await;
+        let (slices, labels) = withdrawn.context("the API server did not answer")?;
+        slices.into_iter().chain(labels).collect()
+    }
+
+    fn kubelet(&self) -> Option<&(Arc<Gate>, Endpoint)> {
+        self.serving.get()?.kubelet.as_ref()
+    }
+
+    async fn begin(&self, agent: &Agent) -> Result<Serving> {
+        let (name, node, catalog) = (
+            self.name(),
+            &agent.options.node_name,
+            self.devices.catalog(),
+        );
+        let (problems, cluster, module) = (
+            agent.problems.of(name),
+            agent.backend.cluster(),
+            &catalog.guest.origin,
+        );
+        let (mut kubelet, mut labels) = (None, None);
+        let (scope, inventory, gate): (_, _, Arc<dyn PublishGate>) = if let Some(claims) =
+            self.claims()
+        {
+            let gate = Gate::new(claims.clone(), agent.faults.clone()).await;
+            // First, since this is what refuses a second host of the driver.
+            let endpoint =
+                Endpoint::serve(gate.clone(), &agent.options.endpoint(), problems.clone()).await?;
+            claims.start().await?;
+            kubelet = Some((gate.clone(), endpoint));
+            labels = (!matches!(agent.backend, Backend::Claims(_))).then(|| {
+                labels::keep(
+                    &agent.options.labels,
+                    name.clone(),
+                    node.clone(),
+                    cluster.cloned(),
+                    self.devices.inventory(),
+                    problems.clone(),
+                )
+            });
+            let devices = catalog.inventory.devices().count();
+            tracing::info!(driver = %name, module, api = %catalog.guest.api, devices, "serving");
+            (Scope::Node(node.clone()), gate.inventory(), gate)
+        } else {
+            let pools = catalog
+                .inventory
+                .pools
+                .iter()
+                .filter(|pool| pool.is_shared())
+                .count();
+            tracing::info!(driver = %name, module, pools, "publishing shared pools");
+            (Scope::Shared, self.devices.inventory(), Arc::new(Ungated))
+        };
+        let cluster = cluster.filter(|_| catalog.guest.api == Api::Dra);
+        Ok(Serving {
+            kubelet,
+            publisher: cluster
+                .map(|cluster| cluster.publish(name.clone(), scope, inventory, gate, problems)),
+            labels,
+            discovery: tasks::spawn("discovery", self.devices.clone().keep_discovering()),
+        })
+    }
+}
+
+impl PublishGate for Gate {
+    fn may_write(&self) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(self.claims().leads())
+    }
+
+    fn before_write(&self, request: Value) -> BoxFuture<'_, Result<(), String>> {
+        Box::pin(self.before_publish(request))
+    }
+}
+
+struct Ungated;
+
+impl PublishGate for Ungated {
+    fn may_write(&self) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(ready(Ok(true)))
+    }
+
+    fn before_write(&self, _request: Value) -> BoxFuture<'_, Result<(), String>> {
+        Box::pin(ready(Ok(())))
+    }
+}

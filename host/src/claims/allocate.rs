@@ -1,0 +1,64 @@
+//! The device plugin API's `Allocate`. The kubelet owns exclusivity there, so nothing is recorded.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Claims;
+
+use super::intent::Unrecorded;
+use super::jobs::{Attempt, KUBELET_DEADLINE};
+use crate::devices::LoadedGuest;
+use crate::model::{BoundClaim, Claim, DeviceId, Edits};
+
+impl Claims {
+    /// Has the guest prepare the devices of one container, and gives all its edits.
+    pub async fn allocate(self: &Arc<Self>, ids: Vec<DeviceId>) -> Result<Edits> {
+        let catalog = self.devices.catalog();
+        let devices = ids
+            .iter()
+            .map(|id| catalog.device(id))
+            .collect::<Result<Vec<_>, _>>()?;
+        let requests = devices.iter().map(|device| device.group.clone());
+        let claim = Claim::nameless(
+            format!("{:032x}", fastrand::u128(..)).parse()?,
+            requests.zip(ids),
+        );
+        let bound = Arc::new(BoundClaim { claim, devices });
+
+        let attempt = Attempt::lasting(KUBELET_DEADLINE);
+        let (claims, own) = (self.clone(), attempt.clone());
+        let job = async move {
+            own.retrying(|| claims.try_allocate(&own, &catalog.guest, &bound))
+                .await
+        };
+        self.jobs.run(&attempt, job).await
+    }
+
+    async fn try_allocate(
+        &self,
+        attempt: &Attempt,
+        guest: &LoadedGuest,
+        bound: &Arc<BoundClaim>,
+    ) -> Result<Edits> {
+        let held = attempt
+            .wait(
+                "its devices' locks",
+                self.ledger.lock_devices(&bound.claim, guest),
+            )
+            .await?;
+        let turn = attempt.wait("its turn", self.turn()).await?;
+        let store = Arc::new(Unrecorded { _devices: held });
+        let (prepared, _) = guest
+            .calls
+            .prepare(turn, store, bound.clone(), None)
+            .await?;
+        let mut edits = prepared.edits;
+        prepared
+            .devices
+            .into_iter()
+            .for_each(|device| edits.append(device.edits));
+
+        Ok(edits)
+    }
+}

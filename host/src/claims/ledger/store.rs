@@ -1,0 +1,171 @@
+//! Stores the modules and settings that prepared claims, and those that last loaded well.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::record::FORMAT;
+use crate::devices::{LoadedGuest, VersionFile};
+use crate::guest::source::Module;
+use crate::model::{Digest, DriverLimits};
+use crate::os::folder::{Durability, Folder};
+
+const LAST_GOOD: &str = "last-good.json";
+
+/// The version that a config last started well.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LastGood {
+    format: u32,
+    pub version: Digest,
+    /// Tells apart the configs of several hosts on one node.
+    pub instance: String,
+    #[serde(default, skip_serializing_if = "sets_none")]
+    pub limits: DriverLimits,
+}
+
+impl LastGood {
+    pub fn new(guest: &LoadedGuest, instance: String) -> Self {
+        Self {
+            format: FORMAT,
+            version: guest.id().clone(),
+            instance,
+            limits: guest.limits,
+        }
+    }
+}
+
+fn sets_none(limits: &DriverLimits) -> bool {
+    *limits == DriverLimits::default()
+}
+
+/// One driver's kept versions. Files are named by their digest, which reading verifies. All its
+/// methods block.
+pub struct ModuleStore {
+    root: Folder,
+    versions: Folder,
+    modules: Folder,
+}
+
+impl ModuleStore {
+    pub fn new(state_dir: &Path) -> Self {
+        let folder = |name| Folder::private(state_dir.join(name));
+        Self {
+            root: Folder::private(state_dir),
+            versions: folder("versions"),
+            modules: folder("modules"),
+        }
+    }
+
+    pub fn folders(&self) -> [PathBuf; 2] {
+        [self.versions.path().into(), self.modules.path().into()]
+    }
+
+    /// Stores the guest's version durably, and mends a damaged copy.
+    pub fn keep(&self, guest: &LoadedGuest) -> Result<()> {
+        self.modules
+            .write_contended(&module_name(&guest.module.digest), &guest.module.bytes)?;
+        self.versions
+            .write_contended(&version_name(guest.id()), &guest.version.bytes)
+    }
+
+    /// Whether the guest's files are there. It does not read them.
+    pub fn has(&self, guest: &LoadedGuest) -> Result<bool> {
+        let module = self.modules.path().join(module_name(&guest.module.digest));
+        Ok(module.try_exists()?
+            && self
+                .versions
+                .path()
+                .join(version_name(guest.id()))
+                .try_exists()?)
+    }
+
+    pub fn version(&self, id: &Digest) -> Result<VersionFile> {
+        let bytes = read_verified(&self.versions, &version_name(id), id)?;
+        Ok(VersionFile {
+            id: id.clone(),
+            bytes,
+        })
+    }
+
+    pub fn load(&self, id: &Digest) -> Result<(VersionFile, Module)> {
+        let file = self.version(id)?;
+        let version = file.decode()?;
+        let bytes = read_verified(
+            &self.modules,
+            &module_name(&version.module),
+            &version.module,
+        )?;
+        Ok((file, Module::new(version.origin, bytes)))
+    }
+
+    pub fn last_good(&self) -> Result<Option<LastGood>> {
+        let read = || {
+            let bytes = match self.root.read(LAST_GOOD) {
+                // Other plugins keep sockets beside the drivers' folders.
+                Err(error) if error.kind() == ErrorKind::NotADirectory => None,
+                read => read?,
+            };
+            let last_good: Option<LastGood> =
+                bytes.as_deref().map(serde_json::from_slice).transpose()?;
+            ensure!(
+                last_good.iter().all(|last| last.format == FORMAT),
+                "a later release wrote it"
+            );
+            Ok(last_good)
+        };
+        read()
+            .with_context(|| format!("cannot read {}", self.root.path().join(LAST_GOOD).display()))
+    }
+
+    pub fn set_last_good(&self, last_good: Option<&LastGood>) -> Result<()> {
+        match last_good {
+            Some(last_good) => self
+                .root
+                .write_contended(LAST_GOOD, &serde_json::to_vec(last_good)?),
+            None => self.root.remove(LAST_GOOD, Durability::Synced),
+        }
+    }
+
+    /// Removes all but these versions and the last good one. No other host may be running.
+    pub fn retain(&self, mut wanted: HashSet<Digest>) -> Result<()> {
+        wanted.extend(self.last_good()?.map(|last| last.version));
+        remove_all_but(&self.versions, &wanted)?;
+        // If a version cannot be read just now, any module may be its own.
+        let modules: Result<_> = wanted
+            .iter()
+            .map(|id| Ok(self.version(id)?.decode()?.module))
+            .collect();
+        modules.map_or(Ok(()), |modules| remove_all_but(&self.modules, &modules))
+    }
+}
+
+fn version_name(id: &Digest) -> String {
+    format!("{id}.json")
+}
+
+fn module_name(digest: &Digest) -> String {
+    format!("{digest}.wasm")
+}
+
+fn read_verified(folder: &Folder, name: &str, digest: &Digest) -> Result<Vec<u8>> {
+    let path = folder.path().join(name);
+    let bytes = folder
+        .read(name)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    (bytes.filter(|bytes| Digest::of(bytes) == *digest))
+        .with_context(|| format!("{} is lost or damaged", path.display()))
+}
+
+fn remove_all_but(folder: &Folder, wanted: &HashSet<Digest>) -> Result<()> {
+    folder.remove_unfinished()?;
+    for name in folder.names()? {
+        let digest = name.split('.').next().and_then(|stem| stem.parse().ok());
+        if digest.is_some_and(|digest| !wanted.contains(&digest)) {
+            folder.remove(&name, Durability::Cached)?;
+        }
+    }
+    Ok(())
+}

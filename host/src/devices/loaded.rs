@@ -1,0 +1,187 @@
+//! A module with its settings and grants, ready to be called.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::{NodeIdentity, VersionFile};
+use crate::agent::config::DriverEntry;
+use crate::guest::source::{Module, ModuleRef};
+use crate::guest::{
+    Description, DriverGuest, Grants, GuestContext, Runner, Sandbox, World, grants_lacking,
+};
+use crate::model::document::Document;
+use crate::model::{Api, Digest, DriverLimits, DriverName};
+
+/// One version of a driver, ready to be called. A swap changes which one is current.
+pub struct LoadedGuest {
+    pub name: DriverName,
+    pub api: Api,
+    pub origin: String,
+    pub module: Module,
+    pub description: Description,
+    /// What the guest runs with: all that it asked for, and no more.
+    pub grants: Grants,
+    pub settings: Document,
+    pub limits: DriverLimits,
+    pub version: VersionFile,
+    pub calls: Arc<DriverGuest>,
+    /// The driver's queue, which all its versions share.
+    pub runner: Runner,
+    /// A queue of its own, so that discovery does not wait behind a burst of prepares.
+    pub(super) discovery_runner: Runner,
+}
+
+impl LoadedGuest {
+    /// Compiles the module, has it check its settings, and checks what it asks for.
+    pub async fn load(
+        sandbox: &Sandbox,
+        node: &NodeIdentity,
+        module: Module,
+        entry: &DriverEntry,
+    ) -> Result<Arc<Self>> {
+        Self::build(sandbox, node, module, entry)
+            .await
+            .map(Arc::new)
+    }
+
+    /// Loads a version that was stored, with the grants that it had.
+    pub async fn restore(
+        sandbox: &Sandbox,
+        node: &NodeIdentity,
+        name: &DriverName,
+        limits: DriverLimits,
+        (file, module): (VersionFile, Module),
+    ) -> Result<Arc<Self>> {
+        let version = file.decode()?;
+        let entry = DriverEntry {
+            name: Some(name.clone()),
+            api: version.api,
+            settings: Document::from_json("kept settings", version.settings.get()),
+            grants: Some(version.grants),
+            limits,
+            ..DriverEntry::new(ModuleRef::Stdin)
+        };
+        let guest = Self::build(sandbox, node, module, &entry).await?;
+        // Encoded anew, a file that a later release wrote could get another ID.
+        Ok(Arc::new(Self {
+            version: file,
+            ..guest
+        }))
+    }
+
+    /// Names this module, settings and grants in the ledger.
+    pub fn id(&self) -> &Digest {
+        &self.version.id
+    }
+
+    async fn build(
+        sandbox: &Sandbox,
+        node: &NodeIdentity,
+        module: Module,
+        entry: &DriverEntry,
+    ) -> Result<Self> {
+        let origin = module.origin.clone();
+        let limits = sandbox.limits().for_driver(&entry.limits)?;
+        let compiled = sandbox.load(&module).await?;
+        ensure!(
+            compiled.world() == World::Driver,
+            "{origin} is a fault policy, not a driver; give it to --policy or `wasdra policy load`"
+        );
+        let settings: Arc<str> = entry.settings.as_json().into();
+        let owner = entry
+            .name
+            .as_ref()
+            .map_or(origin.as_str(), DriverName::as_str);
+        let turn = sandbox
+            .serial_runner(owner, "describe", limits)
+            .turn()
+            .await?;
+        let description = compiled
+            .describe(turn, &settings)
+            .await
+            .map_err(|error| match error.trapped {
+                true => anyhow!("{origin} failed to describe itself: {error}"),
+                false => {
+                    let complaint = entry
+                        .settings
+                        .explain(error.field.as_deref(), &error.message);
+                    anyhow!("{origin} rejects its settings: {complaint}")
+                }
+            })?;
+
+        let name = choose_name(entry, &module, &description)?;
+        ensure!(
+            entry.api == Api::Dra || !description.needs_unprepare,
+            "{origin} needs unprepare, which the device plugin API never calls; run it with the dra API"
+        );
+        match &entry.grants {
+            None if module.bundled => {}
+            granted => check_grants(
+                &origin,
+                &description.grants,
+                &granted.clone().unwrap_or_default(),
+            )?,
+        }
+        let grants = description.grants.clone();
+        let version = VersionFile::encode(&module, entry.api, &settings, &grants)?;
+        let NodeIdentity { node_name, boot_id } = node.clone();
+        let context = GuestContext {
+            settings,
+            driver_name: name.clone(),
+            node_name,
+            boot_id,
+            api: entry.api,
+        };
+        Ok(Self {
+            calls: compiled
+                .driver(context, &grants)
+                .with_context(|| format!("cannot load {origin}"))?,
+            runner: sandbox.runner(name.as_str(), limits),
+            discovery_runner: sandbox.serial_runner(name.as_str(), version.id.as_str(), limits),
+            name,
+            api: entry.api,
+            origin,
+            module,
+            description,
+            grants,
+            settings: entry.settings.clone(),
+            limits: entry.limits,
+            version,
+        })
+    }
+}
+
+/// A stranger's module must not take another driver's name, and with it that driver's claims.
+fn choose_name(
+    entry: &DriverEntry,
+    module: &Module,
+    description: &Description,
+) -> Result<DriverName> {
+    let suggested = description
+        .driver_name
+        .as_deref()
+        .and_then(|name| name.parse::<DriverName>().ok());
+    match (&entry.name, suggested) {
+        (Some(name), _) => Ok(name.clone()),
+        (None, Some(name)) if module.bundled => Ok(name),
+        (None, suggested) => bail!(
+            "{} needs a driver name; give one, as in --driver-name {}",
+            module.origin,
+            suggested
+                .as_ref()
+                .map_or("gpu.example.com", DriverName::as_str)
+        ),
+    }
+}
+
+fn check_grants(origin: &str, asked: &Grants, granted: &Grants) -> Result<()> {
+    let lacking = grants_lacking(asked, granted);
+    ensure!(
+        lacking.is_empty(),
+        "{origin} asks for more than it is granted. If you trust it with the following, add it to the \
+         --grants file, or under the driver's `grants` in the config:\n\n{}",
+        serde_saphyr::to_string(&lacking)?.trim_end()
+    );
+    Ok(())
+}

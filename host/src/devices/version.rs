@@ -1,0 +1,51 @@
+//! A version of a driver: a module with its settings and grants. `docs/ledger.md` has its format.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::guest::Grants;
+use crate::guest::source::Module;
+use crate::model::{Api, Digest};
+
+const FORMAT: u32 = 1;
+
+/// With the module's bytes, this is all that is needed to run a guest again as it once ran.
+#[derive(Serialize, Deserialize)]
+pub struct Version {
+    format: u32,
+    pub origin: String,
+    pub module: Digest,
+    pub api: Api,
+    pub settings: Box<RawValue>,
+    pub grants: Grants,
+}
+
+/// A [`Version`] as it is stored. Records name it by `id`, the digest of these bytes.
+pub struct VersionFile {
+    pub id: Digest,
+    pub bytes: Vec<u8>,
+}
+
+impl VersionFile {
+    pub fn encode(module: &Module, api: Api, settings: &str, grants: &Grants) -> Result<Self> {
+        let bytes = serde_json::to_vec(&Version {
+            format: FORMAT,
+            origin: module.origin.clone(),
+            module: module.digest.clone(),
+            api,
+            settings: RawValue::from_string(settings.into())?,
+            grants: grants.clone(),
+        })?;
+        Ok(Self {
+            id: Digest::of(&bytes),
+            bytes,
+        })
+    }
+
+    pub fn decode(&self) -> Result<Version> {
+        let version: Version = serde_json::from_slice(&self.bytes)?;
+        ensure!(version.format == FORMAT, "a later release wrote it");
+        Ok(version)
+    }
+}
