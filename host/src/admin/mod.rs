@@ -6,7 +6,7 @@ mod protocol;
 mod server;
 mod status;
 
-pub use client::{AdminClient, Replies};
+pub use client::AdminClient;
 pub use protocol::*;
 pub use server::AdminServer;
 pub use status::*;

@@ -191,7 +191,7 @@ async fn driver_status(
     }
 }
 
-/// The kubelet's list of containers, turned round to be searched by device.
+/// The kubelet's list of containers, indexed by the devices that they hold.
 #[derive(Default)]
 struct Holders<'a> {
     through_claims: BTreeMap<(&'a str, &'a DeviceId), BTreeSet<Holder>>,

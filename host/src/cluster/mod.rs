@@ -19,7 +19,6 @@ use anyhow::Result;
 
 use crate::os::sync::blocking;
 
-pub use claims::parse_claim;
 pub use node::NodeMetadata;
 pub use publisher::{PublishGate, PublishStatus, Publisher};
 pub use slices::{Scope, render_slices};

@@ -88,3 +88,32 @@ impl State {
         self.lines.is_empty() && self.dropped == 0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Takes a while over each write, as a busy reader makes it.
+    struct Slow(Arc<Mutex<Vec<u8>>>);
+
+    impl Write for Slow {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            std::thread::sleep(Duration::from_millis(20));
+            lock(&self.0).write(bytes)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_flush_waits_for_the_lines_and_they_keep_their_order() {
+        let written = Arc::default();
+        let queue = LogQueue::start(Slow(Arc::clone(&written))).unwrap();
+        queue.push(b"first\n");
+        queue.push(b"last\n");
+        queue.flush();
+        assert_eq!(*lock(&written), b"first\nlast\n");
+    }
+}

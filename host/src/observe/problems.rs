@@ -79,7 +79,7 @@ impl Problems {
         if open.len() < MAX_PROBLEMS || open.contains_key(&key) {
             open.insert(key, problem.clone());
         }
-        // Without a cluster nobody listens.
+        // This fails if nobody sends Events, as when there is no cluster.
         self.news.send(problem).ok();
     }
 

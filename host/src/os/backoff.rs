@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-/// Doubles up to a ceiling. Each wait is drawn from the upper half of its step, so that the nodes
-/// of a cluster do not all return at once.
+/// An exponential back-off, whose step doubles up to a ceiling. Each wait is a random time in the
+/// upper half of its step, so that the nodes of a cluster do not all retry at once.
 pub struct Backoff {
     first: Duration,
     ceiling: Duration,

@@ -38,7 +38,8 @@ impl DeletedMount {
     }
 }
 
-/// Opened anew for each use, so that it heals after somebody deletes it. No name leads out of it.
+/// A folder that is opened again for each use, so it is made again if somebody deletes it. A file
+/// name cannot lead out of it.
 #[derive(Debug, Clone)]
 pub struct Folder {
     path: PathBuf,
@@ -230,7 +231,7 @@ impl Folder {
     }
 }
 
-/// Container runtimes and the kubelet ignore such a name.
+/// The name of a file while it is being written. Container runtimes and the kubelet ignore it.
 fn temporary_name(name: &str) -> String {
     format!(".{name}.tmp")
 }

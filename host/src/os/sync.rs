@@ -19,7 +19,7 @@ pub async fn blocking<T: Send + 'static>(
         .context("a worker thread failed")?
 }
 
-/// Lets one flush serve all the callers that were waiting when it began.
+/// A group commit: one flush to disk serves all the callers that were waiting when it began.
 #[derive(Debug, Default)]
 pub struct SharedFlush {
     begun: AtomicU64,

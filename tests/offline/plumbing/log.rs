@@ -1,13 +1,14 @@
 //! The log never holds the host up, and never passes on what a terminal would obey.
 
-use std::io::{BufRead, BufReader, Lines};
-use std::process::{Child, ChildStderr, Stdio};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{Receiver, sync_channel};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::kubelet::sim;
-use crate::support::host::{Node, SIM, wait_for};
+use crate::support::host::{Node, PATIENCE, SIM, wait_for};
 use crate::support::port::Port;
 
 const CHATTY: &str = "chatty.example.com";
@@ -15,7 +16,8 @@ const CHATTY: &str = "chatty.example.com";
 /// A host whose standard error is a pipe that only the test reads.
 struct PipedHost {
     child: Child,
-    log: Lines<BufReader<ChildStderr>>,
+    /// The pipe is read only as lines are taken from here.
+    log: Receiver<String>,
 }
 
 impl PipedHost {
@@ -30,8 +32,10 @@ impl PipedHost {
         let config = node.write("config.json", config.to_string());
         let mut command = node.command(&["--config", &config, "--listen", "127.0.0.1:0"]);
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let log = BufReader::new(child.stderr.take().unwrap()).lines();
-        let mut host = Self { child, log };
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let (sender, log) = sync_channel(0);
+        std::thread::spawn(move || lines.try_for_each(|line| sender.send(line.unwrap())));
+        let host = Self { child, log };
 
         let line = host.read_until("metrics are at http://");
         let port = Port(line.rsplit('/').nth(1).unwrap().to_owned());
@@ -43,8 +47,8 @@ impl PipedHost {
         (host, port)
     }
 
-    fn read_until(&mut self, text: &str) -> String {
-        let mut lines = self.log.by_ref().map(Result::unwrap);
+    fn read_until(&self, text: &str) -> String {
+        let mut lines = std::iter::from_fn(|| self.log.recv_timeout(PATIENCE).ok());
         lines.find(|line| line.contains(text)).expect(text)
     }
 
@@ -75,7 +79,7 @@ fn a_log_that_nobody_reads_stalls_no_call_no_probe_and_no_shutdown() {
 #[test]
 fn dropped_lines_are_counted_and_the_log_says_so_once_it_is_read() {
     let node = Node::start();
-    let (mut host, port) = PipedHost::flooded(&node);
+    let (host, port) = PipedHost::flooded(&node);
     assert!(port.sum("wasdra_dropped_log_lines_total", &[]) > 0.0);
 
     host.read_until("dropped log lines");

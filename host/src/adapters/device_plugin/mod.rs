@@ -17,7 +17,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use self::allocations::Allocations;
-use self::offers::{Offer, offers};
+use self::offers::{MAX_RESOURCES, Offer, offers};
 use self::resource::Resource;
 use super::PodResources;
 use super::endpoint::EndpointContext;
@@ -30,6 +30,8 @@ use crate::os::tasks::supervised;
 /// only while a device that has gone is still held.
 const HOLDER_RECHECK_PERIOD: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
+/// The most IDs that are listed as gone without the kubelet having said that they are held.
+const MAX_PRESUMED_HELD: usize = 4096;
 const PROBLEM: &str = "DevicesNotOffered";
 
 /// A resource that is being served.
@@ -196,12 +198,16 @@ impl Reconciler {
 
     /// The IDs that the kubelet was last sent, but whose devices are not among `present`.
     fn listed_but_absent(&self, present: &BTreeMap<String, Offer>) -> IdsByResource {
-        let mut absent = IdsByResource::new();
-        for (name, served) in self.resources.borrow().iter() {
+        let (mut absent, mut room) = (IdsByResource::new(), MAX_PRESUMED_HELD);
+        for (name, served) in self.resources.borrow().iter().take(2 * MAX_RESOURCES) {
             let offer = served.offer.borrow();
-            let ids = offer.replicas().iter().map(|replica| &replica.id);
-            for id in ids.chain(&offer.gone).filter(|id| !has(present, name, id)) {
+            let listed = offer
+                .gone
+                .iter()
+                .chain(offer.replicas().iter().map(|replica| &replica.id));
+            for id in listed.filter(|id| !has(present, name, id)).take(room) {
                 absent.entry(name.clone()).or_default().insert(id.clone());
+                room -= 1;
             }
         }
         absent
@@ -260,7 +266,7 @@ impl Reconciler {
             .send_modify(|resources| resources.retain(|name, _| wanted.contains_key(name)));
     }
 
-    /// The lists are left as they are: a successor takes the resources over.
+    /// Closes the sockets without emptying the device lists, since a successor takes them over.
     async fn stop(&self) {
         self.retire_all_but(&BTreeMap::new()).await;
     }

@@ -11,7 +11,7 @@ use crate::model::{Device, DeviceId, DriverName, Health, Inventory, NodeName};
 /// Keeps the list within the 4 MiB that the kubelet takes in one message.
 const MAX_IDS: usize = 32_768;
 /// Each resource costs a socket, a task and an entry in the Node's status.
-const MAX_RESOURCES: usize = 256;
+pub const MAX_RESOURCES: usize = 256;
 const MAX_REASONS: usize = 10;
 
 /// What the kubelet counts as one device.

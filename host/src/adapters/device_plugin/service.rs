@@ -79,7 +79,7 @@ impl PluginService {
             .map(Response::new)
     }
 
-    /// The devices behind those of `ids` that are known, each once.
+    /// The distinct devices that `ids` name. Unknown IDs are left out.
     fn devices<'a>(&self, ids: impl IntoIterator<Item = &'a String>) -> Vec<DeviceId> {
         let offer = self.offer.borrow();
         distinct_devices(ids.into_iter().filter_map(|id| offer.find(id)))
@@ -99,7 +99,7 @@ impl PluginService {
         let required = self.replicas(&choice.must_include_device_ids)?;
         let required: BTreeSet<_> = required.iter().map(|replica| &replica.id).collect();
         let free: BTreeSet<_> = choice.available_device_ids.iter().collect();
-        // The kubelet's list is in no order, and the guest is promised its own.
+        // The kubelet's list is unordered, but the guest expects the order in which it offered them.
         let offer = self.offer.borrow().clone();
         let candidates: Vec<_> = (offer.replicas().iter())
             .filter(|replica| free.contains(&replica.id) || required.contains(&replica.id))
@@ -141,7 +141,8 @@ impl PluginService {
     }
 
     async fn allocate_container(&self, ids: &[String]) -> Result<wire::ContainerEdits> {
-        // Taken first: should a device change meanwhile, the container is refused, not misled.
+        // The fingerprints are read before the guest runs. If a device changes meanwhile, the record
+        // no longer matches it, and `PreStartContainer` refuses the container.
         let replicas = self.replicas(ids)?;
         let edits = self
             .shared
@@ -160,7 +161,8 @@ impl PluginService {
             .iter()
             .any(|replica| !replica.device.fingerprint.is_empty())
         {
-            // A replug is what makes containers restart, and its events may still be on their way.
+            // A container often restarts because its device was replugged, and the file events for
+            // that may not have arrived yet. So the devices are discovered again first.
             let devices = self.shared.gate.devices();
             devices.refresh().await;
             let catalog = devices.catalog();
@@ -178,8 +180,8 @@ fn distinct_devices<'a>(replicas: impl IntoIterator<Item = &'a Replica>) -> Vec<
     devices.filter(|id| seen.insert(*id)).cloned().collect()
 }
 
-/// One `ListAndWatch` call. The kubelet never opens another by itself, so the end of the last one
-/// calls for a new registration.
+/// One `ListAndWatch` call. The kubelet never opens another by itself, so the plugin registers
+/// again when the last one ends.
 struct ListStream {
     session: Session,
     open_streams: Arc<AtomicUsize>,

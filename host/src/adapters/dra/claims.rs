@@ -99,7 +99,7 @@ macro_rules! serve_version {
 serve_version!(dra_v1, share_id);
 serve_version!(dra_v1beta1);
 
-/// On the wire an empty error means success, so a failure must say something.
+/// The kubelet reads an empty error as success, so a failure always gets some text.
 fn error_text<T>(result: &Result<T, String>) -> String {
     match result {
         Ok(_) => String::new(),

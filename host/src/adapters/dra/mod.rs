@@ -77,7 +77,8 @@ impl DraPlugin {
     }
 }
 
-/// The services that are switched on, and their names. The kubelet takes the first that it knows.
+/// The names and routes of the services that are switched on. The kubelet uses the first version
+/// that it knows.
 fn services(shared: &Arc<EndpointContext>, stopping: &CancellationToken) -> (Vec<String>, Routes) {
     use health_v1::dra_resource_health_server::DraResourceHealthServer as HealthV1;
     use health_v1alpha1::dra_resource_health_server::DraResourceHealthServer as HealthV1alpha1;

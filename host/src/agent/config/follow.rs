@@ -64,7 +64,8 @@ impl ConfigFile {
             let saved = !watch_began
                 && tokio::time::timeout(POLL, self.watch.changed())
                     .await
-                    .is_ok();
+                    .is_ok()
+                && !self.watch.is_polling();
             tokio::time::sleep(SETTLE).await;
             self.watch.take();
 

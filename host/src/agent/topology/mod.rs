@@ -8,7 +8,7 @@ mod zones;
 use anyhow::Result;
 
 pub use publisher::{TopologyArgs, publish};
-pub use zones::{Cost, Resource, Zone};
+pub use zones::Zone;
 
 use crate::adapters::{plugin_device_ids, resource_name};
 use crate::agent::{Agent, RunningDriver};

@@ -38,7 +38,7 @@ const STEADY_WATCH: Duration = Duration::from_secs(5);
 /// How a round of writes ended, unless it failed.
 enum RoundOutcome {
     Done,
-    /// The server dropped a field that it kept in an older slice, so the plan is void.
+    /// The server dropped a field that it kept in an older slice, so the plan must be made again.
     FieldsDropped,
     NotLeading,
 }

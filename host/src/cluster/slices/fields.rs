@@ -1,5 +1,6 @@
 //! What the API server does to a slice's `spec`: it drops the fields of gates that are off, omits
-//! empty ones, adds defaults and respells quantities. None of that is a reason to write again.
+//! empty ones, adds defaults and rewrites quantities in canonical form. None of that is a reason
+//! to write again.
 //!
 //! A field is named by its path, with lists left out and `*` for a name that the guest chose:
 //! `devices.capacity.*.requestPolicy`.

@@ -8,34 +8,34 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::limits::{Load, SliceLimits};
+use super::limits::{SliceLimits, SliceUsage};
 use crate::cluster::{items, text};
 use crate::model::text::quoted;
 
 /// A pool's devices and counter sets, as JSON.
-pub struct Contents {
+pub struct PoolContents {
     pub devices: Vec<Value>,
     pub counter_sets: Vec<Value>,
 }
 
-/// Where things are published now.
+/// Which slice each device and counter set is published in now.
 #[derive(Default)]
-pub struct Places<'a> {
+pub struct CurrentLayout<'a> {
     /// The position of each device's slice, by the device's name.
     pub devices: HashMap<&'a str, usize>,
     pub counter_sets: HashMap<&'a str, usize>,
     pub slice_count: usize,
 }
 
-/// Positions in [`Contents`] that share a slice.
+/// Positions in [`PoolContents`] that share a slice.
 #[derive(Default)]
-pub struct Group {
+pub struct SliceMembers {
     pub devices: Vec<usize>,
     pub counter_sets: Vec<usize>,
-    load: Load,
+    load: SliceUsage,
 }
 
-impl Group {
+impl SliceMembers {
     fn absorb(&mut self, other: &Self) {
         self.devices.extend(&other.devices);
         self.counter_sets.extend(&other.counter_sets);
@@ -46,7 +46,7 @@ impl Group {
         self.devices.is_empty() && self.counter_sets.is_empty()
     }
 
-    fn place(&self, contents: &Contents, places: &Places) -> Option<usize> {
+    fn place(&self, contents: &PoolContents, places: &CurrentLayout) -> Option<usize> {
         let device = |&at: &usize| places.devices.get(name(&contents.devices[at]));
         let set = |&at: &usize| places.counter_sets.get(name(&contents.counter_sets[at]));
         let of_devices = self.devices.iter().find_map(device);
@@ -57,7 +57,11 @@ impl Group {
 }
 
 /// One group for each slice. An empty pool gets one empty slice.
-pub fn lay_out(contents: &Contents, places: &Places, limits: SliceLimits) -> Result<Vec<Group>> {
+pub fn lay_out(
+    contents: &PoolContents,
+    places: &CurrentLayout,
+    limits: SliceLimits,
+) -> Result<Vec<SliceMembers>> {
     let units = inseparable_units(contents, limits);
     for unit in &units {
         let set = unit.counter_sets.first();
@@ -72,23 +76,25 @@ pub fn lay_out(contents: &Contents, places: &Places, limits: SliceLimits) -> Res
     let in_place = fill(&units, limits, |unit| unit.place(contents, places));
     // A new slice count rewrites every slice anyway, so that is the time to pack them.
     let keeps_count = in_place.len() == places.slice_count;
-    Ok(match keeps_count && !in_place.iter().any(Group::is_empty) {
-        true => in_place,
-        false => packed,
-    })
+    Ok(
+        match keeps_count && !in_place.iter().any(SliceMembers::is_empty) {
+            true => in_place,
+            false => packed,
+        },
+    )
 }
 
 fn fill(
-    units: &[Group],
+    units: &[SliceMembers],
     limits: SliceLimits,
-    place: impl Fn(&Group) -> Option<usize>,
-) -> Vec<Group> {
-    let mut slices = vec![Group::default()];
+    place: impl Fn(&SliceMembers) -> Option<usize>,
+) -> Vec<SliceMembers> {
+    let mut slices = vec![SliceMembers::default()];
     for unit in units {
         let last = slices.len() - 1;
         let first_with_room = last + usize::from(!limits.holds(slices[last].load + unit.load));
         let position = first_with_room.max(place(unit).unwrap_or(0));
-        slices.resize_with(position + 1, Group::default);
+        slices.resize_with(position + 1, SliceMembers::default);
         slices[position].absorb(unit);
     }
     for slice in &mut slices {
@@ -99,24 +105,24 @@ fn fill(
 }
 
 /// The smallest groups that no slice boundary may cut, in order of preference.
-fn inseparable_units(contents: &Contents, limits: SliceLimits) -> Vec<Group> {
+fn inseparable_units(contents: &PoolContents, limits: SliceLimits) -> Vec<SliceMembers> {
     let sets = contents
         .counter_sets
         .iter()
         .enumerate()
-        .map(|(at, set)| Group {
+        .map(|(at, set)| SliceMembers {
             devices: vec![],
             counter_sets: vec![at],
-            load: Load::of_counter_set(set),
+            load: SliceUsage::of_counter_set(set),
         });
     let devices = contents
         .devices
         .iter()
         .enumerate()
-        .map(|(at, device)| Group {
+        .map(|(at, device)| SliceMembers {
             devices: vec![at],
             counter_sets: vec![],
-            load: Load::of_device(device),
+            load: SliceUsage::of_device(device),
         });
     if !limits.counters_go_with_devices() {
         return sets.chain(devices).collect();

@@ -15,7 +15,7 @@ pub struct SliceLimits {
 
 /// What some devices and counter sets count against a slice's limits.
 #[derive(Clone, Copy, Default)]
-pub struct Load {
+pub struct SliceUsage {
     devices: usize,
     /// Devices with taints, counters or list attributes.
     advanced_devices: usize,
@@ -35,7 +35,7 @@ impl SliceLimits {
         if self.minor < 35 { 4 } else { 16 }
     }
 
-    pub fn holds(self, load: Load) -> bool {
+    pub fn holds(self, load: SliceUsage) -> bool {
         if self.counters_go_with_devices() {
             return load.devices <= 128
                 && load.shared_counters <= 32
@@ -63,7 +63,7 @@ impl SliceLimits {
             "attributes: lists need Kubernetes 1.36 and the feature gate DRAListTypeAttributes"
         );
         ensure!(
-            minor >= 35 || Load::of_device(device).consumed_counters <= 32,
+            minor >= 35 || SliceUsage::of_device(device).consumed_counters <= 32,
             "consumesCounters: Kubernetes 1.{minor} takes at most 32 counters in all"
         );
         ensure!(
@@ -74,7 +74,7 @@ impl SliceLimits {
     }
 }
 
-impl Load {
+impl SliceUsage {
     pub fn of_device(device: &Value) -> Self {
         let consumptions = items(&device["consumesCounters"]);
         let is_advanced = !consumptions.is_empty()
@@ -97,7 +97,7 @@ impl Load {
     }
 }
 
-impl Add for Load {
+impl Add for SliceUsage {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Scope;
 use super::fields::{FieldSupport, TAINTS, normalized, says_the_same};
-use super::layout::{Contents, Group, Places, lay_out};
+use super::layout::{CurrentLayout, PoolContents, SliceMembers, lay_out};
 use super::limits::SliceLimits;
 use super::object::{DIGEST_ANNOTATION, StoredSlice, devices_mut};
 use crate::cluster::{items, text};
@@ -104,7 +104,7 @@ fn deletions<'a>(slices: impl Iterator<Item = &'a Arc<StoredSlice>>) -> impl Ite
 }
 
 /// One slice as it should be, beside what has its name now.
-struct Draft<'a> {
+struct DraftSlice<'a> {
     name: String,
     /// Still without the generation.
     spec: Value,
@@ -122,7 +122,7 @@ fn plan_pool(wanted: &DesiredState, pool: &Pool, found: &[&Arc<StoredSlice>]) ->
     let counter_sets = common
         .as_object_mut()
         .and_then(|map| map.remove("sharedCounters"));
-    let mut contents = Contents {
+    let mut contents = PoolContents {
         devices: offered_devices(wanted, pool, limits)?,
         counter_sets: items(&counter_sets.unwrap_or_default()).to_vec(),
     };
@@ -135,7 +135,7 @@ fn plan_pool(wanted: &DesiredState, pool: &Pool, found: &[&Arc<StoredSlice>]) ->
         let name = format!("{prefix}{position:05}");
         let found = surplus.remove(name.as_str()).map(Arc::as_ref);
         let spec = take_spec(&common, &mut contents, group);
-        drafts.push(Draft::new(name, spec, found, wanted.node_uid));
+        drafts.push(DraftSlice::new(name, spec, found, wanted.node_uid));
     }
     let generation = generation(&drafts, found);
     let writes = drafts
@@ -146,7 +146,7 @@ fn plan_pool(wanted: &DesiredState, pool: &Pool, found: &[&Arc<StoredSlice>]) ->
 
 /// Readers trust a pool's highest generation once it is complete. That generation can stay while
 /// they would see no mix of old and new: if its slices are all right, or one write mends it.
-fn generation(drafts: &[Draft], found: &[&Arc<StoredSlice>]) -> i64 {
+fn generation(drafts: &[DraftSlice], found: &[&Arc<StoredSlice>]) -> i64 {
     let Some(highest) = found.iter().map(|slice| slice.generation()).max() else {
         return 1;
     };
@@ -166,7 +166,7 @@ fn generation(drafts: &[Draft], found: &[&Arc<StoredSlice>]) -> i64 {
     }
 }
 
-impl<'a> Draft<'a> {
+impl<'a> DraftSlice<'a> {
     fn new(name: String, spec: Value, found: Option<&'a StoredSlice>, owner: Option<&str>) -> Self {
         let mut content = normalized(spec.clone());
         let digest = Digest::of(content.to_string());
@@ -220,8 +220,8 @@ fn name_prefix(wanted: &DesiredState, pool: &Pool) -> String {
     format!("{readable}-{}-{}-", wanted.driver, identity.short())
 }
 
-fn places<'a>(prefix: &str, found: &[&'a Arc<StoredSlice>]) -> Places<'a> {
-    let mut places = Places::default();
+fn places<'a>(prefix: &str, found: &[&'a Arc<StoredSlice>]) -> CurrentLayout<'a> {
+    let mut places = CurrentLayout::default();
     let highest = found.iter().map(|slice| slice.generation()).max();
     for slice in found
         .iter()
@@ -287,7 +287,7 @@ fn with_health(
     Some(json)
 }
 
-fn take_spec(common: &Value, contents: &mut Contents, group: &Group) -> Value {
+fn take_spec(common: &Value, contents: &mut PoolContents, group: &SliceMembers) -> Value {
     let mut spec = common.clone();
     for (field, all, positions) in [
         ("devices", &mut contents.devices, &group.devices),

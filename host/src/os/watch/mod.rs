@@ -149,6 +149,11 @@ impl PathWatch {
         }
     }
 
+    /// Whether some path is polled, so that a report does not prove that anything changed.
+    pub fn is_polling(&self) -> bool {
+        !lock(&self.inbox.state).polled.is_empty()
+    }
+
     /// Takes the paths that may have changed. A folder stands for anything below it.
     pub fn take(&self) -> BTreeSet<PathBuf> {
         let mut state = lock(&self.inbox.state);
