@@ -5,6 +5,7 @@ mod device_plugin;
 mod dra;
 mod harness;
 mod hostdev;
+mod inotify;
 mod lifecycle;
 mod mounts;
 mod python;

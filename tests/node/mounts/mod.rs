@@ -3,6 +3,7 @@
 //! These tests need root but no cluster, so they use the offline tests' made-up node.
 
 mod power_cut;
+mod sockets;
 mod trouble;
 
 use std::fs::{self, File};
