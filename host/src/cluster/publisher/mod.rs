@@ -25,7 +25,6 @@ use crate::os::tasks::{self, Task};
 /// Lets the rest of the host hold back or fail a publisher's writes.
 pub trait PublishGate: Send + Sync {
     /// False while a newer host leads. Asked before each write, and every 500 ms while one waits.
-    /// It runs on the async thread, so it must not block.
     fn may_write(&self) -> BoxFuture<'_, Result<bool>>;
 
     /// The `publish` fault point, passed once for each round of writes.
