@@ -1,4 +1,4 @@
-//! Asks the policy about a call, and carries out all that comes before the call's work.
+//! Asks the policy about a call, and carries out the faults that come before the call's work.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -7,17 +7,17 @@ use anyhow::anyhow;
 use tokio::time::{sleep, timeout};
 
 use super::clock::now_ms;
-use super::journal::Ticket;
+use super::journal::OpenCall;
 use super::plan::{Plan, applied};
 use super::{Faults, LoadedPolicy, Outcome, POLICY_FAILED, POLICY_IGNORED, Point};
 use crate::guest::{Decision, PolicyClaim, PolicyEvent};
 use crate::model::{DeviceId, DriverName, Effect};
 use crate::observe::metrics;
 
-/// The kubelet gives `GetInfo` one second in all.
+/// The kubelet waits only one second for `GetInfo`, so the policy gets a part of that.
 const MAX_GET_INFO_DECISION: Duration = Duration::from_millis(300);
 
-/// Keeps a policy that asks again at once from spinning the host.
+/// Without a minimum, a policy that asks to be called again at once would keep a CPU busy.
 const MIN_ASK_AGAIN: Duration = Duration::from_millis(20);
 
 /// `EX_SOFTWARE`, which nothing else in the host exits with.
@@ -26,10 +26,11 @@ const CRASH_STATUS: i32 = 70;
 const STOPPING: &str = "the host is shutting down";
 
 impl Faults {
-    /// Sits out holds and delays, and gives what remains to be done or the whole call's error.
+    /// Asks the policy, and waits for as long as it holds or delays the call. Gives the faults that
+    /// remain to be carried out, or the error with which the whole call fails.
     pub(super) async fn admit(
         &self,
-        ticket: &Ticket<'_>,
+        open_call: &OpenCall<'_>,
         claims: Vec<PolicyClaim>,
         devices: Vec<DeviceId>,
     ) -> Result<Plan, String> {
@@ -37,20 +38,20 @@ impl Faults {
             return Ok(Plan::default());
         }
         let event = PolicyEvent {
-            call_id: ticket.id,
+            call_id: open_call.id,
             claims,
-            ..event(ticket.point, ticket.driver, devices)
+            ..event(open_call.point, open_call.driver, devices)
         };
-        let mut plan = self.plan_once_let_go(ticket, event).await?;
+        let mut plan = self.plan_after_holds(open_call, event).await?;
         if let Some(why) = &plan.ignored {
             self.problems.report(POLICY_IGNORED, "", why);
         }
         if plan.was_held || !plan.applied.is_empty() {
-            ticket.decided(Outcome::InFlight, &plan.applied);
+            open_call.record_decision(Outcome::InFlight, &plan.applied);
         }
         self.pause(plan.first_wait()).await?;
         if plan.crash {
-            let (driver, point) = (ticket.driver.as_str(), ticket.point.as_str());
+            let (driver, point) = (open_call.driver.as_str(), open_call.point.as_str());
             tracing::error!(driver, point, "crashing, as the fault policy asks");
             std::process::exit(CRASH_STATUS);
         }
@@ -66,24 +67,27 @@ impl Faults {
         Ok(())
     }
 
-    async fn plan_once_let_go(
+    async fn plan_after_holds(
         &self,
-        ticket: &Ticket<'_>,
+        open_call: &OpenCall<'_>,
         mut event: PolicyEvent,
     ) -> Result<Plan, String> {
         let mut changes = self.active.subscribe();
-        let mut holder: Option<LoadedPolicy> = None;
+        let mut holding_policy: Option<LoadedPolicy> = None;
         let actions = loop {
             let Some(active) = changes.borrow_and_update().clone() else {
                 break Vec::new();
             };
             let policy = &active.policy;
-            // Another policy's labels mean nothing to this one.
-            if !holder.as_ref().is_some_and(|h| h.is_same_instance(policy)) {
+            // If the policy was replaced, the new one must see the call as if it had just come.
+            if !holding_policy
+                .as_ref()
+                .is_some_and(|h| h.is_same_instance(policy))
+            {
                 event.held_by.clear();
             }
             event.now_ms = now_ms();
-            let Some(decision) = self.ask(policy, ticket, event.clone()).await else {
+            let Some(decision) = self.ask(policy, open_call, event.clone()).await else {
                 break Vec::new();
             };
             let holds =
@@ -92,8 +96,8 @@ impl Faults {
             if event.held_by.is_empty() {
                 break decision.actions;
             }
-            ticket.decided(Outcome::Held, &holds.map(applied).collect::<Vec<_>>());
-            holder = Some(policy.clone());
+            open_call.record_decision(Outcome::Held, &holds.map(applied).collect::<Vec<_>>());
+            holding_policy = Some(policy.clone());
             tokio::select! {
                 () = self.stopping.cancelled() => return Err(STOPPING.into()),
                 _ = changes.changed() => {}
@@ -101,26 +105,26 @@ impl Faults {
             }
         };
         Ok(Plan {
-            was_held: holder.is_some(),
-            ..Plan::new(ticket.point, event.claims.len(), &actions)
+            was_held: holding_policy.is_some(),
+            ..Plan::new(open_call.point, event.claims.len(), &actions)
         })
     }
 
     async fn ask(
         &self,
         policy: &LoadedPolicy,
-        ticket: &Ticket<'_>,
+        open_call: &OpenCall<'_>,
         event: PolicyEvent,
     ) -> Option<Decision> {
-        let decision = match ticket.point {
+        let decision = match open_call.point {
             Point::GetInfo => timeout(MAX_GET_INFO_DECISION, policy.decide(event))
                 .await
                 .unwrap_or_else(|_| Err(anyhow!("no decision in {MAX_GET_INFO_DECISION:?}"))),
             _ => policy.decide(event).await,
         };
         if let Err(error) = &decision {
-            ticket.undecided(&format!("{error:#}"));
-            self.count_failure(policy, ticket.point, error);
+            open_call.record_policy_error(&format!("{error:#}"));
+            self.count_failure(policy, open_call.point, error);
         }
         decision.ok()
     }
@@ -146,7 +150,7 @@ pub(super) fn event(point: Point, driver: &DriverName, devices: Vec<DeviceId>) -
     }
 }
 
-/// Never ends if the policy did not ask.
+/// Waits until the policy wants to decide again, or forever if it did not ask to.
 pub(super) async fn time_to_ask_again(ask_again_ms: Option<u64>) {
     match ask_again_ms {
         Some(ms) => sleep(Duration::from_millis(ms).max(MIN_ASK_AGAIN)).await,

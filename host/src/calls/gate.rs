@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::journal::Ticket;
+use super::journal::OpenCall;
 use super::plan::Plan;
 use super::{Faults, Point, devices};
 use crate::claims::Claims;
@@ -91,8 +91,12 @@ impl Gate {
     ) -> Result<T, String> {
         let journal = self.faults.journal();
         let name = self.name();
-        let ticket = journal.open(name, call.point, call.method, &[], &call.request);
-        let result = match self.faults.admit(&ticket, Vec::new(), call.devices).await {
+        let open_call = journal.open(name, call.point, call.method, &[], &call.request);
+        let result = match self
+            .faults
+            .admit(&open_call, Vec::new(), call.devices)
+            .await
+        {
             Ok(plan) => {
                 let result = work.await;
                 plan.lost_reply.map_or(result, Err)
@@ -100,8 +104,8 @@ impl Gate {
             Err(error) => Err(error),
         };
         match &result {
-            Ok(answer) => ticket.answered(answer, &[]),
-            Err(error) => ticket.failed(error),
+            Ok(answer) => open_call.answered(answer, &[]),
+            Err(error) => open_call.failed(error),
         }
         result
     }
@@ -113,19 +117,19 @@ impl Gate {
         claims: Vec<ClaimRef>,
         deadline: Instant,
     ) -> ClaimAnswers<Vec<AnsweredDevice>> {
-        let ticket = self.open(Point::Prepare, method, &claims);
+        let open_call = self.open(Point::Prepare, method, &claims);
         let mut pending: Vec<_> = (claims.iter())
             .map(|claim| self.claims.begin_prepare(claim.clone(), deadline))
             .collect();
         let plan = if self.faults.has_policy() {
             let devices = join_all(pending.iter_mut().map(|claim| claim.devices())).await;
-            self.admit(&ticket, &claims, devices).await
+            self.admit(&open_call, &claims, devices).await
         } else {
             Ok(Plan::default())
         };
         let plan = match plan {
             Ok(plan) => plan,
-            Err(error) => return fail(ticket, error),
+            Err(error) => return fail(open_call, error),
         };
         let plan = &plan;
         let work = pending.into_iter().enumerate();
@@ -142,7 +146,7 @@ impl Gate {
             }
             Ok(devices)
         });
-        self.answer(ticket, plan, &claims, work.collect()).await
+        self.answer(open_call, plan, &claims, work.collect()).await
     }
 
     /// Unprepares the claims side by side.
@@ -152,22 +156,22 @@ impl Gate {
         claims: Vec<ClaimRef>,
         deadline: Instant,
     ) -> ClaimAnswers<()> {
-        let ticket = self.open(Point::Unprepare, method, &claims);
+        let open_call = self.open(Point::Unprepare, method, &claims);
         let plan = if self.faults.has_policy() {
             let devices = (claims.iter()).map(|claim| self.claims.devices_of(&claim.uid));
-            self.admit(&ticket, &claims, devices.collect()).await
+            self.admit(&open_call, &claims, devices.collect()).await
         } else {
             Ok(Plan::default())
         };
         let plan = match plan {
             Ok(plan) => plan,
-            Err(error) => return fail(ticket, error),
+            Err(error) => return fail(open_call, error),
         };
         let work = (claims.iter()).map(|claim| self.claims.unprepare(claim, deadline));
-        self.answer(ticket, &plan, &claims, work.collect()).await
+        self.answer(open_call, &plan, &claims, work.collect()).await
     }
 
-    fn open(&self, point: Point, method: &'static str, claims: &[ClaimRef]) -> Ticket<'_> {
+    fn open(&self, point: Point, method: &'static str, claims: &[ClaimRef]) -> OpenCall<'_> {
         let journal = self.faults.journal();
         let request = ClaimList { claims };
         journal.open(self.name(), point, method, claims, &request)
@@ -175,7 +179,7 @@ impl Gate {
 
     async fn admit(
         &self,
-        ticket: &Ticket<'_>,
+        open_call: &OpenCall<'_>,
         claims: &[ClaimRef],
         devices: Vec<Vec<DeviceId>>,
     ) -> Result<Plan, String> {
@@ -187,13 +191,13 @@ impl Gate {
                 devices: devices.iter().map(|device| device.name.clone()).collect(),
             })
             .collect();
-        self.faults.admit(ticket, claims, devices.concat()).await
+        self.faults.admit(open_call, claims, devices.concat()).await
     }
 
     /// Does each claim's work, as far as the plan allows, and words the answer as it says.
     async fn answer<T: Serialize + Default>(
         &self,
-        ticket: Ticket<'_>,
+        open_call: OpenCall<'_>,
         plan: &Plan,
         claims: &[ClaimRef],
         work: Vec<impl Future<Output = anyhow::Result<T>>>,
@@ -211,7 +215,7 @@ impl Gate {
         }
         let results = join_all(running).await;
         if let Some(error) = &plan.lost_reply {
-            return fail(ticket, error.clone());
+            return fail(open_call, error.clone());
         }
 
         let mut answers = Vec::new();
@@ -235,13 +239,13 @@ impl Gate {
             })
             .collect();
         let errors: Vec<_> = errors.iter().map(Option::as_deref).collect();
-        ticket.answered(&ClaimList { claims }, &errors);
+        open_call.answered(&ClaimList { claims }, &errors);
         Ok(answers)
     }
 }
 
-fn fail<T>(ticket: Ticket<'_>, error: String) -> Result<T, String> {
-    ticket.failed(&error);
+fn fail<T>(open_call: OpenCall<'_>, error: String) -> Result<T, String> {
+    open_call.failed(&error);
     Err(error)
 }
 

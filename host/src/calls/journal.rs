@@ -75,7 +75,7 @@ impl Journal {
         method: &'static str,
         claims: &[ClaimRef],
         request: &impl Serialize,
-    ) -> Ticket<'a> {
+    ) -> OpenCall<'a> {
         let called = claims.iter().take(MAX_CLAIMS).map(|claim| CalledClaim {
             uid: claim.uid.to_string(),
             namespace: clipped(&claim.namespace, MAX_NAME_BYTES),
@@ -85,7 +85,7 @@ impl Journal {
         let mut state = self.lock();
         state.last_id += 1;
         let id = state.last_id;
-        let counter = state.counter(driver, point, method);
+        let counter = state.counts_index(driver, point, method);
         state.counts[counter].calls += 1;
         state.counts[counter].in_flight += 1;
         let started = Instant::now();
@@ -111,7 +111,7 @@ impl Journal {
         state.bytes += entry.record.bytes();
         state.entries.insert(id, entry);
         state.trim();
-        Ticket {
+        OpenCall {
             journal: self,
             claims: claims.to_vec(),
             id,
@@ -148,7 +148,8 @@ impl Journal {
         }
     }
 
-    /// The newest failures that no later call has made good or repeated, oldest first.
+    /// The newest failures, oldest first. A failure is left out once a later call has been made
+    /// for the same claim, or at the same point if it has no claims.
     pub fn last_errors(&self, filter: &CallFilter) -> Vec<CallRecord> {
         let state = self.lock();
         let mut superseded = HashSet::new();
@@ -157,19 +158,19 @@ impl Journal {
             if call.outcome.is_open() || !filter.matches(call) {
                 continue;
             }
-            // An unprepare settles its claim's failed prepares, so a claim's point does not count.
+            // Claims are compared across points, so that an unprepare clears a failed prepare.
             let mut subjects: Vec<_> = (call.claims.iter())
                 .map(|claim| (claim.uid.as_str(), claim.error.is_some()))
                 .collect();
             if subjects.is_empty() {
                 subjects.push((call.point.as_str(), call.error.is_some()));
             }
-            let mut stands = false;
+            let mut is_unresolved = false;
             for (subject, failed) in subjects {
                 let is_latest = superseded.insert((&call.driver, subject));
-                stands |= is_latest && (failed || call.outcome == Outcome::Abandoned);
+                is_unresolved |= is_latest && (failed || call.outcome == Outcome::Abandoned);
             }
-            if stands && errors.len() < MAX_LAST_ERRORS {
+            if is_unresolved && errors.len() < MAX_LAST_ERRORS {
                 errors.push(call.clone());
             }
         }
@@ -188,7 +189,7 @@ impl Journal {
         }
     }
 
-    /// Called with the state locked, so that a follower never sees a revision before its entry.
+    /// The caller must hold the lock on the state, so that a follower never sees a revision before its entry.
     fn next_revision(&self) -> u64 {
         self.revision.send_modify(|revision| *revision += 1);
         *self.revision.borrow()
@@ -200,23 +201,29 @@ impl Journal {
 }
 
 impl State {
-    fn counter(&mut self, driver: &DriverName, point: Point, method: &str) -> usize {
-        let is_it = |count: &MethodCount| count.method == method && count.driver == driver.as_str();
-        self.counts.iter().position(is_it).unwrap_or_else(|| {
-            self.counts.push(MethodCount {
-                driver: driver.to_string(),
-                point,
-                method: method.to_owned(),
-                calls: 0,
-                ok: 0,
-                errors: 0,
-                abandoned: 0,
-                in_flight: 0,
-            });
-            self.counts.len() - 1
-        })
+    /// The position in `counts` of this method's counts, which are added if need be.
+    fn counts_index(&mut self, driver: &DriverName, point: Point, method: &str) -> usize {
+        let is_for_method =
+            |count: &MethodCount| count.method == method && count.driver == driver.as_str();
+        self.counts
+            .iter()
+            .position(is_for_method)
+            .unwrap_or_else(|| {
+                self.counts.push(MethodCount {
+                    driver: driver.to_string(),
+                    point,
+                    method: method.to_owned(),
+                    calls: 0,
+                    ok: 0,
+                    errors: 0,
+                    abandoned: 0,
+                    in_flight: 0,
+                });
+                self.counts.len() - 1
+            })
     }
 
+    /// Drops the oldest calls until the journal is within its bounds. Calls in flight go last.
     fn trim(&mut self) {
         while self.entries.len() > MAX_CALLS || self.bytes > MAX_BYTES {
             let mut records = self.entries.values().map(|entry| &entry.record);
@@ -237,7 +244,7 @@ impl State {
     }
 }
 
-/// Reads the journal at its own pace. One that falls behind costs no memory.
+/// Reads the journal's changes at its own pace. Nothing is queued for a reader that falls behind.
 pub struct Follower<'a> {
     journal: &'a Journal,
     filter: CallFilter,
@@ -264,7 +271,7 @@ impl Follower<'_> {
 }
 
 /// A call in flight. Dropping it unanswered records that the caller gave up.
-pub(super) struct Ticket<'a> {
+pub(super) struct OpenCall<'a> {
     journal: &'a Journal,
     pub id: u64,
     pub driver: &'a DriverName,
@@ -276,9 +283,9 @@ pub(super) struct Ticket<'a> {
     closed: bool,
 }
 
-impl Ticket<'_> {
+impl OpenCall<'_> {
     /// Records a decision. A fault that holds the call once more is not counted again.
-    pub fn decided(&self, outcome: Outcome, faults: &[AppliedFault]) {
+    pub fn record_decision(&self, outcome: Outcome, faults: &[AppliedFault]) {
         self.journal.update(self.id, |record| {
             record.outcome = outcome;
             for fault in faults {
@@ -290,7 +297,8 @@ impl Ticket<'_> {
         });
     }
 
-    pub fn undecided(&self, why: &str) {
+    /// Records why the policy gave no decision.
+    pub fn record_policy_error(&self, why: &str) {
         self.journal.update(self.id, |record| {
             record.policy_error = Some(clipped(why, MAX_ERROR_BYTES));
         });
@@ -366,7 +374,7 @@ impl Ticket<'_> {
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for OpenCall<'_> {
     fn drop(&mut self) {
         if !self.closed {
             self.warn(std::iter::repeat(Some("the caller gave up")));
@@ -377,7 +385,7 @@ impl Drop for Ticket<'_> {
     }
 }
 
-/// JSON text takes a fraction of the memory of a tree of values.
+/// A request or an answer as JSON text, which takes far less memory than a tree of values.
 fn body(value: &impl Serialize) -> Box<RawValue> {
     let json = to_raw_value(value).unwrap_or_default();
     match json.get().len() {

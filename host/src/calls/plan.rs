@@ -8,7 +8,7 @@ use crate::guest::Action;
 use crate::model::Effect;
 use crate::model::text::{clipped, quoted};
 
-/// A gRPC status travels in a header, which peers bound.
+/// A gRPC error is sent in a header, and peers limit the size of headers.
 const MAX_MESSAGE_BYTES: usize = 1024;
 const MAX_LABEL_BYTES: usize = 128;
 
@@ -63,8 +63,8 @@ impl Plan {
         self.was_held || !self.delay.is_zero() || !self.claim(index).delay.is_zero()
     }
 
-    /// How long to wait before anything else. Where the whole call ends early, the claims' own
-    /// delays would otherwise be lost.
+    /// How long to wait before anything else. If the whole call crashes or fails, no claim gets to
+    /// wait for its own delay, so the longest of those is added here.
     pub fn first_wait(&self) -> Duration {
         let ends_early = self.crash || self.error.is_some();
         let longest = self.claims.iter().map(|claim| claim.delay).max();
@@ -72,6 +72,7 @@ impl Plan {
         self.delay.saturating_add(longest)
     }
 
+    /// Gives `None` if the action cannot be carried out at this point, or its target does not exist.
     fn add(&mut self, point: Point, action: &Action) -> Option<()> {
         let by_claim = point.has_claims();
         let delay = Duration::from_millis(action.duration_ms);
@@ -122,7 +123,7 @@ pub(super) fn applied(action: &Action) -> AppliedFault {
     }
 }
 
-/// Never empty, since the kubelet reads an empty error as success.
+/// The action's message. It is never empty, since the kubelet reads an empty error as success.
 pub(super) fn message(action: &Action) -> String {
     match action.message.as_str() {
         "" => format!("injected fault: {}", action.effect),

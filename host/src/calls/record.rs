@@ -75,7 +75,7 @@ pub struct CallRecord {
     pub point: Point,
     pub method: String,
     pub outcome: Outcome,
-    /// So far, for a call in flight.
+    /// For a call in flight, this is the time so far.
     pub duration_ms: f64,
     pub claims: Vec<CalledClaim>,
     pub request: Box<RawValue>,
@@ -136,7 +136,7 @@ pub struct Calls {
     pub dropped: u64,
 }
 
-/// Picks calls. The default picks all.
+/// Selects calls from the journal. The default selects all.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CallFilter {
     /// Only this driver's calls.
@@ -163,7 +163,7 @@ impl CallFilter {
             && self.matches_method(&call.driver, call.point, &call.method)
             && !(self.faulted && call.faults.is_empty())
             && self
-                .outcome_of_interest(call)
+                .outcome_for_claims(call)
                 .is_some_and(|outcome| self.matches_outcome(outcome))
     }
 
@@ -176,7 +176,7 @@ impl CallFilter {
     }
 
     /// How the call went for the claims asked about, if it has any of them.
-    fn outcome_of_interest(&self, call: &CallRecord) -> Option<Outcome> {
+    fn outcome_for_claims(&self, call: &CallRecord) -> Option<Outcome> {
         if self.claim.is_none() && self.namespace.is_none() {
             return Some(call.outcome);
         }

@@ -1,5 +1,5 @@
-//! Edits the settings of `builtin:rules`. What a rule means is the guest's business: the host knows
-//! only that there is a list of them, each with an ID.
+//! Edits the settings of `builtin:rules`. Only the guest knows what a rule means. The host knows
+//! that there is a list of rules, and that each has an ID.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
@@ -29,7 +29,7 @@ impl Faults {
         let policy = self.set_rules(&policy, rules).await?;
         let rules = rules_with_ids(&policy).await?;
         let added = rules.last().cloned().unwrap_or_default();
-        // With the ID in its settings, the rule keeps it should the guest have to start afresh.
+        // The ID goes into the settings too, so that the rule keeps it if the guest is restarted.
         self.set_rules(&policy, rules).await?;
         let id = added["id"].as_str().context("the new rule has no ID")?;
         tracing::info!(rule = %one_line(&added.to_string()), "added a fault");

@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
     share_one_heap();
     let cli = Cli::parse();
     run_to_end(cli).unwrap_or_else(|error| {
-        if output::reader_left(&error) {
+        if output::is_output_closed(&error) {
             return ExitCode::SUCCESS;
         }
         let message = text::lines(&format!("{error:#}"));

@@ -20,16 +20,16 @@ pub struct OutputArgs {
 /// Standard output was closed, as by `| head`.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
-struct ReaderLeft;
+struct OutputClosed;
 
-pub fn reader_left(error: &anyhow::Error) -> bool {
-    error.is::<ReaderLeft>()
+pub fn is_output_closed(error: &anyhow::Error) -> bool {
+    error.is::<OutputClosed>()
 }
 
 /// Prints `text` and a line break. Unlike `println!`, it does not panic on a closed pipe.
 pub fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
     writeln!(io::stdout(), "{text}").map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => ReaderLeft.into(),
+        io::ErrorKind::BrokenPipe => OutputClosed.into(),
         _ => error.into(),
     })
 }

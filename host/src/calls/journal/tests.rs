@@ -6,7 +6,7 @@ fn driver() -> DriverName {
     "gpu.example.com".parse().unwrap()
 }
 
-fn open<'a>(journal: &'a Journal, driver: &'a DriverName, names: &[&str]) -> Ticket<'a> {
+fn open<'a>(journal: &'a Journal, driver: &'a DriverName, names: &[&str]) -> OpenCall<'a> {
     let claims = names.iter().map(|name| ClaimRef {
         uid: format!("uid-{name}").parse().unwrap(),
         namespace: "ns".into(),
@@ -41,9 +41,9 @@ fn counts_stay_exact_and_calls_in_flight_stay_listed_when_old_calls_are_dropped(
 fn the_journal_is_bounded_in_bytes_even_by_calls_in_flight() {
     let (journal, driver) = (Journal::default(), driver());
     let open = |bytes| journal.open(&driver, Point::Allocate, "A", &[], &"x".repeat(bytes));
-    let tickets: Vec<_> = (0..100).map(|_| open(15_000)).collect();
+    let open_calls: Vec<_> = (0..100).map(|_| open(15_000)).collect();
     assert!(journal.lock().bytes <= MAX_BYTES);
-    drop(tickets);
+    drop(open_calls);
     open(20_000).answered(&(), &[]);
     let read = journal.read(&CallFilter::default());
     assert!((50..70).contains(&read.calls.len()));

@@ -13,7 +13,6 @@ use crate::devices::LoadedGuest;
 use crate::guest::{Description, NoLedger, World};
 use crate::model::text::{lines, one_line};
 use crate::model::{Device, Digest, Inventory, NodeName, check_inventory};
-
 use crate::tools::check::{DescribedGuest, Subject};
 
 #[derive(clap::Args)]
@@ -42,11 +41,11 @@ struct Inspection {
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
     #[serde(flatten)]
-    found: Option<Found>,
+    found: Option<Discovered>,
 }
 
 #[derive(Serialize)]
-struct Found {
+struct Discovered {
     devices: Vec<PooledDevice>,
     labels: BTreeMap<String, String>,
     notes: Vec<String>,
@@ -131,7 +130,7 @@ fn yaml(value: &impl Serialize) -> Result<String> {
     Ok(lines(serde_saphyr::to_string(value)?.trim_end()))
 }
 
-impl From<Inventory> for Found {
+impl From<Inventory> for Discovered {
     fn from(inventory: Inventory) -> Self {
         let devices = inventory.devices().map(|(id, device)| PooledDevice {
             pool: id.pool,
@@ -204,7 +203,7 @@ impl Inspection {
     }
 }
 
-impl Found {
+impl Discovered {
     fn sections(&self) -> Result<Vec<String>> {
         let devices = self.devices.iter().map(|PooledDevice { pool, device }| {
             let health = format!("{:?}", device.health).to_lowercase();

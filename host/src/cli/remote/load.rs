@@ -12,6 +12,7 @@ use crate::guest::source::{Fetcher, ModuleRef};
 use crate::model::document::read_limited;
 use crate::model::text::one_line;
 use crate::model::{Digest, DriverName};
+use crate::os::sync::blocking;
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {
@@ -62,7 +63,7 @@ pub async fn swap(
 impl ModuleArgs {
     async fn send(self, host: &AdminClient, request: impl FnOnce(Upload) -> Request) -> Result<()> {
         let limits: UploadLimits = host.ask(&Request::Limits).await?;
-        let settings = self.read_settings(&limits)?;
+        let settings = self.read_settings(&limits).await?;
         let (module, module_bytes) = self.read_module(&limits).await?;
         let upload = Upload {
             module,
@@ -83,11 +84,12 @@ impl ModuleArgs {
         print(format_args!("{what} is now {module} ({digest})"))
     }
 
-    /// As text, so that the host's errors can name a line.
-    fn read_settings(&self, limits: &UploadLimits) -> Result<Option<(String, Vec<u8>)>> {
+    /// Gives the settings' origin and text. The host parses them, so that its errors can name a line.
+    async fn read_settings(&self, limits: &UploadLimits) -> Result<Option<(String, Vec<u8>)>> {
         Ok(match (&self.settings, &self.settings_json) {
             (Some(path), _) => {
-                let text = read_limited(path, limits.config_size)?;
+                let (file, limit) = (path.clone(), limits.config_size);
+                let text = blocking(move || read_limited(&file, limit)).await?;
                 Some((path.display().to_string(), text))
             }
             (None, Some(text)) => Some(("--settings-json".into(), text.clone().into())),

@@ -1,4 +1,4 @@
-//! `status`: a host's state for people, with what is wrong last, nearest the prompt.
+//! `status`: prints a host's state. Problems come last, where the user sees them first.
 
 use anyhow::Result;
 
@@ -181,7 +181,7 @@ fn zone_table(zones: &[Zone]) -> Result<String> {
     )
 }
 
-/// Not a table, since a message may have several lines, such as the grants to add.
+/// Problems are not shown as a table, since a message may have several lines.
 fn problem(problem: &Problem) -> String {
     let about = [&problem.reason, &problem.driver, &problem.subject].map(|part| one_line(part));
     let about: Vec<_> = about.into_iter().filter(|part| !part.is_empty()).collect();
