@@ -37,7 +37,7 @@ pub(super) struct Wanted {
 #[derive(Clone, PartialEq)]
 enum Entry {
     Policy(Option<PolicyEntry>),
-    Driver(DriverEntry),
+    Driver(Box<DriverEntry>),
 }
 
 struct Worker {
@@ -74,7 +74,7 @@ impl Agent {
         }
         let entries = [Entry::Policy(config.policy)]
             .into_iter()
-            .chain(config.drivers.into_iter().map(Entry::Driver));
+            .chain(config.drivers.into_iter().map(Box::new).map(Entry::Driver));
         {
             let mut wanted = lock(&self.wanted);
             self.saved.send_replace(());

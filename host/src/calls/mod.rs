@@ -20,7 +20,7 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::model::Point;
-pub use gate::{Call, ClaimAnswers, Gate};
+pub use gate::{Call, Gate};
 pub use journal::Journal;
 pub use policy::LoadedPolicy;
 pub use record::*;

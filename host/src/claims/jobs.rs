@@ -15,7 +15,7 @@ use crate::guest::{GuestError, MAX_QUEUED_CALLS};
 use crate::model::ClaimUid;
 use crate::os::backoff::Backoff;
 use crate::os::sync::lock;
-use crate::os::tasks::supervised;
+use crate::os::tasks::spawn_detached;
 
 /// Also the deadline for work that the host starts by itself.
 pub const KUBELET_DEADLINE: Duration = Duration::from_secs(45);
@@ -113,11 +113,8 @@ impl Jobs {
 
     /// Runs background work until the driver stops.
     pub fn spawn(&self, name: &'static str, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(
-            self.stop
-                .clone()
-                .run_until_cancelled_owned(supervised(name, work)),
-        );
+        let work = self.stop.clone().run_until_cancelled_owned(work);
+        spawn_detached(name, async move { work.await.unwrap_or_default() });
     }
 
     pub fn is_idle(&self) -> bool {
