@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::output;
 use crate::cli::flags::RegistryFlags;
@@ -45,6 +45,17 @@ pub async fn run(command: Command) -> Result<ExitCode> {
     }
 }
 
+/// This binary, which compiles modules as a child process.
+pub(super) fn compiler_program() -> Option<PathBuf> {
+    let warn = |error: &std::io::Error| {
+        tracing::warn!(
+            "cannot find the wasdra binary ({error}), so modules compile in this process, \
+             where --max-compile-memory does not hold and a compile cannot be stopped"
+        )
+    };
+    std::env::current_exe().inspect_err(warn).ok()
+}
+
 async fn precompile(args: PrecompileArgs) -> Result<()> {
     let PrecompileArgs {
         modules: mut references,
@@ -61,7 +72,7 @@ async fn precompile(args: PrecompileArgs) -> Result<()> {
         );
     }
     let sandbox = Sandbox::new(SandboxOptions {
-        compiler: Some(std::env::current_exe().context("cannot find the wasdra binary")?),
+        compiler: compiler_program(),
         limits,
         ..SandboxOptions::default()
     })?;

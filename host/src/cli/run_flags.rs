@@ -196,7 +196,7 @@ impl HostArgs {
             host_root: self.host_root.clone(),
             cache_dir: self.cache_dir.clone(),
             precompiled_dir: self.precompiled_dir.clone(),
-            compiler: std::env::current_exe().ok(),
+            compiler: crate::cli::compile::compiler_program(),
             protected: secrets
                 .chain(self.config.clone())
                 .flat_map(absolute)

@@ -12,9 +12,18 @@ use crate::os::folder::{Durability, Folder, absent_as_none};
 const MAX_ENTRIES: usize = 64;
 
 #[derive(Clone)]
-pub struct CacheFolder(pub Folder);
+pub struct CacheFolder(Folder);
 
 impl CacheFolder {
+    pub fn new(folder: Folder) -> Self {
+        Self(folder)
+    }
+
+    /// The entry's content, or `None` if it is absent.
+    pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        self.0.read(name)
+    }
+
     pub fn path(&self) -> &Path {
         self.0.path()
     }

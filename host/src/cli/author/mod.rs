@@ -102,7 +102,7 @@ impl SubjectArgs {
             host_root,
             cache_dir,
             precompiled_dir,
-            compiler: std::env::current_exe().ok(),
+            compiler: crate::cli::compile::compiler_program(),
             protected: HOST_FOLDERS.map(PathBuf::from).into(),
             limits,
         };

@@ -67,7 +67,7 @@ impl PathSet {
 
     /// Whether `path` is a folder on the way to a match.
     pub fn has_match_below(&self, path: &[String]) -> bool {
-        self.0.iter().any(|pattern| pattern.is_below(path))
+        self.0.iter().any(|pattern| pattern.has_match_below(path))
     }
 
     /// Whether the set covers all that the path in another grant does.

@@ -40,7 +40,7 @@ impl Pattern {
     }
 
     /// Whether `path` is a folder on the way to a match.
-    pub fn is_below(&self, path: &[String]) -> bool {
+    pub fn has_match_below(&self, path: &[String]) -> bool {
         path.len() < self.0.len() && self.agrees_with(path)
     }
 

@@ -19,7 +19,7 @@ use crate::model::{
 pub const MAX_NOTES: usize = 100;
 const MAX_WATCHES: usize = 1000;
 const MAX_TEXT_BYTES: usize = 1024;
-/// Well within what the ledger can read back once it has wrapped the value in a record.
+/// Callers store these values inside JSON of their own, which must still parse when it is read back.
 const MAX_JSON_DEPTH: usize = 32;
 /// The longest wait for a rescan, so that no deadline overflows.
 const MAX_RESCAN: Duration = Duration::from_secs(365 * 24 * 3600);

@@ -33,7 +33,7 @@ pub struct CodeCache {
 impl CodeCache {
     pub fn new(folder: PathBuf, engine: &Engine) -> Self {
         Self {
-            folder: CacheFolder(Folder::public(folder)),
+            folder: CacheFolder::new(Folder::public(folder)),
             engine: engine.clone(),
         }
     }

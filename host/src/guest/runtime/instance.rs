@@ -127,12 +127,12 @@ fn broken_limit(
         )),
         Some(_) => None,
         None if error.is::<wasmtime_wasi::I32Exit>() => None,
-        // wasmtime has no public error type for a value that is too large, so that cannot be told
-        // from the other values that it refuses.
+        // wasmtime has no public error type for a value that is too large. So the size limit is
+        // named after each of its remaining errors, of which that is the likeliest.
         None => Some(format!(
-            "it handed over something invalid, or more than the size limit of {} (--max-answer-size): {}",
-            format_size(limits.answer_size),
-            error_line(error)
+            "{}; what a guest hands over has a size limit of {} (--max-answer-size)",
+            error_line(error),
+            format_size(limits.answer_size)
         )),
     }
 }

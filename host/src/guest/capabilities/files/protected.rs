@@ -58,7 +58,7 @@ impl ProtectedPaths {
     }
 
     pub(super) fn lie_below(&self, path: &[String]) -> bool {
-        self.paths.iter().any(|own| own.is_below(path))
+        self.paths.iter().any(|own| own.has_match_below(path))
     }
 
     fn add(&mut self, root: &RealTree, own: &Path) -> Result<()> {

@@ -24,7 +24,7 @@ pub struct CacheEntry {
 impl CacheEntry {
     pub fn new(cache_dir: &Path, reference: &Reference) -> Self {
         Self {
-            folder: CacheFolder(Folder::private(cache_dir.join("oci"))),
+            folder: CacheFolder::new(Folder::private(cache_dir.join("oci"))),
             name: Digest::of(reference.whole()).to_string(),
             pin: reference.digest().map(str::to_owned),
         }
@@ -32,7 +32,7 @@ impl CacheEntry {
 
     /// The entry, if there is one. It must pass the same checks as a pull.
     pub fn read(&self, max_size: usize) -> Result<Option<Artifact>> {
-        let Some(bytes) = self.folder.0.read(&self.name)? else {
+        let Some(bytes) = self.folder.read(&self.name)? else {
             return Ok(None);
         };
         let (manifest, module) = (bytes.split_first_chunk())
