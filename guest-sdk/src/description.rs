@@ -1,3 +1,7 @@
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
 /// What a guest says of itself.
 ///
 /// ```
@@ -80,6 +84,8 @@ pub struct Grants {
     pub groups: Vec<u32>,
     /// Prefixes of node labels.
     pub labels: Vec<String>,
+    /// The grants of the optional interfaces, by their keys in the operator's config.
+    pub(crate) optional: BTreeMap<&'static str, Vec<Value>>,
 }
 
 /// A node path that may be bound into containers.
@@ -161,6 +167,12 @@ impl Grants {
     /// Asks to set node labels that start with `prefix`.
     pub fn label(mut self, prefix: impl Into<String>) -> Self {
         add(&mut self.labels, prefix.into());
+        self
+    }
+
+    /// Asks for a grant of an optional interface.
+    pub(crate) fn ask(mut self, key: &'static str, entry: Value) -> Self {
+        add(self.optional.entry(key).or_default(), entry);
         self
     }
 }

@@ -59,7 +59,7 @@ pub fn description(description: Description, name: &str, version: &str) -> types
         },
         needs_unprepare: description.needs_unprepare,
         one_at_a_time: description.one_at_a_time,
-        extra: String::new(),
+        extra: serde_json::json!({ "grants": grants.optional }).to_string(),
     }
 }
 

@@ -30,18 +30,8 @@ const PROJECT: Files = &[
 ];
 const DRIVER: Files = embed!("src/" from "driver/": "lib.rs", "tests.rs");
 const POLICY: Files = embed!("src/" from "policy/": "lib.rs", "tests.rs");
-const WIT: Files = embed!("wasdra-sdk/wit/" from "wit/":
-    "common.wit", "driver.wit", "policy.wit", "worlds.wit"
-);
-const SDK: Files = embed!("wasdra-sdk/src/" from "sdk/":
-    "claim.rs", "description.rs", "device.rs", "driver.rs", "edits.rs", "error.rs", "export.rs",
-    "glob.rs", "inventory.rs", "ledger.rs", "lib.rs", "log.rs", "names.rs", "node.rs",
-    "policy.rs", "prepared.rs", "quantity.rs", "settings.rs", "shared/faults.rs",
-    "shared/glob.rs", "shared/json.rs", "shared/mod.rs", "shared/names.rs", "shared/quantity.rs",
-    "sysfs.rs", "testing/host.rs",
-    "testing/imports.rs", "testing/mod.rs", "testing/tree.rs", "wasm/convert.rs",
-    "wasm/driver.rs", "wasm/imports.rs", "wasm/mod.rs", "wasm/policy.rs"
-);
+/// The SDK's sources and the WIT, which the build script lists.
+const SDK: Files = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
 
 /// Names that Rust or the project's dependencies already use.
 const RESERVED_NAMES: [&str; 10] = [
@@ -113,7 +103,7 @@ pub fn create_project(folder: &Path, kind: GuestKind) -> Result<Project> {
             &blanks.iter().fold(template.into(), fill),
         )?;
     }
-    for (path, content) in [SDK, WIT].concat() {
+    for (path, content) in SDK {
         write(&folder.join(path), content)?;
     }
 

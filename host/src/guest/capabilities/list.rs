@@ -17,9 +17,10 @@ macro_rules! capabilities {
         }
 
         impl Grants {
-            /// What a guest asks for in its answer to `describe`.
-            pub(in crate::guest) fn requested(answer: &types::Grants) -> Self {
-                let mut asked = Self::default();
+            /// What a guest asks for in its answer to `describe`. `optional` holds the grants of
+            /// the optional interfaces, for which the WIT's own record has no field.
+            pub(in crate::guest) fn requested(answer: &types::Grants, optional: Self) -> Self {
+                let mut asked = optional;
                 $(<$capability>::read_request(answer, &mut asked);)*
                 asked
             }

@@ -36,8 +36,21 @@ pub struct Description {
     pub one_at_a_time: bool,
 }
 
+/// The keys of a description's `extra` that this host knows.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct DescriptionExtra {
+    grants: Grants,
+}
+
 pub fn description(answer: types::Description) -> Result<Description> {
-    let grants = Grants::requested(&answer.grants);
+    let extra: DescriptionExtra = match answer.extra.as_str() {
+        "" => DescriptionExtra::default(),
+        json => serde_json::from_str(json).context(
+            "it asks for a grant that this host does not know, or its `extra` is malformed",
+        )?,
+    };
+    let grants = Grants::requested(&answer.grants, extra.grants);
     CompiledGrants::new(&grants).context("it asks for a malformed grant")?;
     Ok(Description {
         name: text(&answer.name, 128),
