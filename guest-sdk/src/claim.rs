@@ -21,7 +21,7 @@ pub struct Claim {
     pub consumers: Vec<Consumer>,
     /// The devices that the scheduler allocated from this driver.
     pub devices: Vec<AllocatedDevice>,
-    /// Set in `prepare` if the claim was prepared before.
+    /// Set in `prepare` if it has run for the claim before, and was not undone.
     pub repeat: Option<Repeat>,
     /// What an earlier call [saved](crate::ledger::save) or [returned](crate::Prepared::state).
     pub state: Option<String>,
@@ -51,7 +51,7 @@ pub(crate) fn find<'a>(pairs: &'a [(String, String)], name: &str) -> Option<&'a 
     pair.map(|(_, value)| value.as_str())
 }
 
-/// Why a prepared claim is prepared again.
+/// Why `prepare` runs again for a claim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Repeat {
@@ -59,6 +59,8 @@ pub enum Repeat {
     Reboot,
     /// A held device's fingerprint changed.
     DeviceChanged,
+    /// The last call answered [`Error::not_finished`]. The node has not rebooted since.
+    NotFinished,
 }
 
 /// What a claim is reserved for, usually a pod.

@@ -19,6 +19,20 @@ pub struct Error {
     pub retry: bool,
     /// The setting at fault, which the host turns into a file and line.
     pub field: Option<String>,
+    pub(crate) not_finished: Option<NotFinished>,
+}
+
+/// Holds the import, so that only a guest that can give this answer needs a host that knows it.
+#[derive(Debug, Clone, Copy, Eq)]
+pub(crate) struct NotFinished {
+    #[cfg(target_arch = "wasm32")]
+    pub tell_host: fn(),
+}
+
+impl PartialEq for NotFinished {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Error {
@@ -28,6 +42,7 @@ impl Error {
             message: message.into(),
             retry: false,
             field: None,
+            not_finished: None,
         }
     }
 
@@ -37,6 +52,27 @@ impl Error {
             retry: true,
             ..Self::new(message)
         }
+    }
+
+    /// Not a failure: the work is under way, and `waiting_for` says what is still missing.
+    ///
+    /// After `prepare` the host undoes nothing, and keeps the devices held. It calls `prepare` again
+    /// with [`Repeat::NotFinished`](crate::Repeat::NotFinished) and the
+    /// [saved state](crate::ledger::save), until that gives another answer or the claim is unprepared.
+    /// From any other call this is the same as [`retry`](Self::retry).
+    pub fn not_finished(waiting_for: impl Into<String>) -> Self {
+        Self {
+            not_finished: Some(NotFinished {
+                #[cfg(target_arch = "wasm32")]
+                tell_host: crate::imports::not_finished,
+            }),
+            ..Self::retry(waiting_for)
+        }
+    }
+
+    /// Whether [`not_finished`](Self::not_finished) made this error.
+    pub fn is_not_finished(&self) -> bool {
+        self.not_finished.is_some()
     }
 
     /// A fault in the setting at `field`, such as `devices[0].name`.

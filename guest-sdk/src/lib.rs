@@ -57,20 +57,22 @@ mod policy;
 mod prepared;
 mod quantity;
 pub mod settings;
+mod setup;
 #[doc(hidden)]
 pub mod shared;
 pub mod sysfs;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
+pub mod wait;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod wasm;
 
 // What the host provides, or its stand-in for native tests.
 #[cfg(not(target_arch = "wasm32"))]
-use testing::imports;
+use testing::{self as platform, imports};
 #[cfg(target_arch = "wasm32")]
-use wasm::imports;
+use wasm::{self as platform, imports};
 
 pub use claim::{AllocatedDevice, Claim, Config, ConfigSource, Consumer, Repeat};
 pub use description::{Description, Grants, HookGrant, MountGrant};
@@ -83,6 +85,7 @@ pub use policy::{Action, ClaimRef, Decision, DeviceRef, Event, Policy};
 pub use prepared::{DeviceStatus, Prepared, PreparedDevice};
 pub use quantity::Quantity;
 pub use serde_json::{self, Value, json};
+pub use setup::Setup;
 
 /// A JSON object.
 pub type Object = serde_json::Map<String, Value>;
@@ -96,4 +99,5 @@ pub mod prelude {
         Inventory, Object, Policy, Pool, Prepared, Quantity, Repeat, RequestPolicy, Result,
         Selection, TaintEffect, Value, bail, export, json, ledger, log, names, node, sysfs,
     };
+    pub use crate::{Setup, export_setup, wait};
 }

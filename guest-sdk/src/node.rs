@@ -1,5 +1,6 @@
 //! The node's files, as far as they are [granted](crate::Grants). Paths are absolute, and are
-//! judged after their links are resolved. Changes are allowed only in `prepare` and `unprepare`.
+//! judged after their links are resolved. Changes are allowed only in `prepare`, `unprepare`
+//! and [`setup`](crate::Setup).
 //!
 //! ```
 //! # use wasdra_sdk::{prelude::*, testing::FakeNode};
@@ -26,8 +27,23 @@ pub type FileResult<T> = Result<T, FileError>;
 pub struct FileError {
     /// The kind of failure.
     pub kind: ErrorKind,
+    /// The kernel's answer, where it is one that a driver can act on. The kind is then
+    /// [`ErrorKind::Other`].
+    pub cause: Option<Cause>,
     /// The path and the cause.
     pub message: String,
+}
+
+/// What the kernel answered, in a [`FileError`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The device is in use, or not ready (`EBUSY` or `EAGAIN`).
+    Busy,
+    /// The file does not take this value (`EINVAL`).
+    Invalid,
+    /// There is no such device, or the driver does not serve it (`ENODEV` or `ENXIO`).
+    NoDevice,
 }
 
 /// The kinds of [`FileError`].
@@ -49,7 +65,11 @@ impl FileError {
         } else {
             format!("{path}: {cause}")
         };
-        Self { kind, message }
+        Self {
+            kind,
+            cause: None,
+            message,
+        }
     }
 }
 
@@ -152,6 +172,12 @@ pub fn resolve(path: impl AsRef<str>) -> FileResult<String> {
 /// Creates a regular file or replaces its content, in one write as sysfs expects.
 pub fn write(path: impl AsRef<str>, content: impl AsRef<[u8]>) -> FileResult<()> {
     imports::write(path.as_ref(), content.as_ref())
+}
+
+/// Like [`write()`], but it fails with [`ErrorKind::NotFound`] instead of creating the file. Use it
+/// for sysfs, where a missing file means that the device or driver is missing.
+pub fn write_existing(path: impl AsRef<str>, content: impl AsRef<[u8]>) -> FileResult<()> {
+    imports::write_existing(path.as_ref(), content.as_ref())
 }
 
 /// Makes a folder and its missing parents. A folder that exists is a success.

@@ -9,6 +9,7 @@ mod faults;
 mod hostdev;
 mod isolation;
 mod kubelet;
+mod lagging;
 mod lifecycle;
 mod plumbing;
 mod recovery;

@@ -1,10 +1,14 @@
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use super::imports::{CALL, Call};
 use crate::{
     AllocatedDevice, Api, Claim, Config, ConfigSource, Context, Description, Device, Driver, Error,
-    Inventory, Prepared, Repeat, Result, Selection, Value, json, settings,
+    Inventory, Prepared, Repeat, Result, Selection, Setup, Value, json, settings, wait,
 };
+
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// Calls a driver as the host would: with fresh settings each time, the grants that it asks for,
 /// and a ledger. The files are those of this thread's [`FakeNode`](super::FakeNode).
@@ -14,15 +18,48 @@ pub struct TestHost<D> {
     pub context: Context,
     /// What the driver said of itself.
     pub description: Description,
+    /// How long one call may wait on the virtual clock: 10 s, until you change it. A sleep past
+    /// that panics.
+    pub time_limit: Duration,
     settings: Value,
     ledger: Vec<Claim>,
+    /// How each claim's last `prepare` went, by UID.
+    runs: BTreeMap<String, Run>,
     driver: std::marker::PhantomData<D>,
+}
+
+#[derive(Debug)]
+struct Run {
+    boot_id: String,
+    not_finished: bool,
+}
+
+impl<D: Setup> TestHost<D> {
+    /// Calls `setup`, which the real host does before the first `discover`. A claim is in use if it was
+    /// prepared under the context's present `boot_id`. Unlike the real host, this one refuses no change
+    /// for touching such a claim's hardware, so that a test shows what the driver itself does.
+    pub fn setup(&self) -> Result<()> {
+        let granted = self.description.grants.optional.get("setup").into_iter();
+        let writable = granted.flatten().filter_map(Value::as_str);
+        let mut call = Call {
+            writable: writable.map(String::from).collect(),
+            ..self.reading()
+        };
+        call.readable.extend(call.writable.clone());
+        let mut in_use = self.ledger.clone();
+        in_use.retain(|claim| self.run_in_this_boot(claim).is_some());
+        during(call, || self.driver()?.setup(&self.context, &in_use)).0
+    }
 }
 
 impl<D: Driver> TestHost<D> {
     /// Reads the settings and calls `describe`.
     pub fn new(settings: Value) -> Result<Self> {
         let driver: D = settings::from_value(&settings)?;
+        let call = Call {
+            time_limit: DEFAULT_TIME_LIMIT,
+            ..Call::default()
+        };
         Ok(Self {
             context: Context {
                 driver_name: "test.example.com".into(),
@@ -30,9 +67,11 @@ impl<D: Driver> TestHost<D> {
                 boot_id: "boot-1".into(),
                 api: Api::Dra,
             },
-            description: during(Call::default(), || driver.describe()).0?,
+            description: during(call, || driver.describe()).0?,
+            time_limit: DEFAULT_TIME_LIMIT,
             settings,
             ledger: Vec::new(),
+            runs: BTreeMap::new(),
             driver: std::marker::PhantomData,
         })
     }
@@ -71,10 +110,17 @@ impl<D: Driver> TestHost<D> {
         Ok(claim)
     }
 
-    /// Calls `prepare`. A second call for one claim is a repeat with the saved state, as after a
-    /// reboot unless the claim's `repeat` says otherwise. After a failure, call `unprepare` yourself.
+    /// Calls `prepare` once. A second call for one claim is a repeat with the saved state: as after
+    /// a reboot, unless the first was [not finished](Error::not_finished) or the claim's `repeat` says
+    /// otherwise. After a failure, call `unprepare` yourself.
     pub fn prepare(&mut self, claim: &Claim) -> Result<Prepared> {
         let mut claim = claim.clone();
+        if self
+            .run_in_this_boot(&claim)
+            .is_some_and(|run| run.not_finished)
+        {
+            claim.repeat.get_or_insert(Repeat::NotFinished);
+        }
         if let Some(earlier) = self.forget(&claim.uid) {
             claim.repeat.get_or_insert(Repeat::Reboot);
             claim.state = earlier.state;
@@ -83,6 +129,11 @@ impl<D: Driver> TestHost<D> {
         let (result, saved) = during(self.changing(), prepare);
         let returned = result.as_ref().ok().and_then(|answer| answer.state.clone());
         claim.state = returned.or(saved).or(claim.state);
+        let run = Run {
+            boot_id: self.context.boot_id.clone(),
+            not_finished: result.as_ref().is_err_and(Error::is_not_finished),
+        };
+        self.runs.insert(claim.uid.clone(), run);
         if self.context.api == Api::Dra {
             self.ledger.push(claim);
         }
@@ -93,6 +144,9 @@ impl<D: Driver> TestHost<D> {
     pub fn unprepare(&mut self, claim: &Claim) -> Result<()> {
         let mut claim = self.forget(&claim.uid).unwrap_or_else(|| claim.clone());
         claim.repeat = None;
+        self.runs
+            .entry(claim.uid.clone())
+            .and_modify(|run| run.not_finished = false);
         let unprepare = || self.driver()?.unprepare(&self.context, &claim);
         let (result, saved) = during(self.changing(), unprepare);
         if result.is_err() {
@@ -100,6 +154,11 @@ impl<D: Driver> TestHost<D> {
             self.ledger.push(claim);
         }
         result
+    }
+
+    fn run_in_this_boot(&self, claim: &Claim) -> Option<&Run> {
+        let run = self.runs.get(&claim.uid);
+        run.filter(|run| run.boot_id == self.context.boot_id)
     }
 
     fn driver(&self) -> Result<D> {
@@ -116,6 +175,7 @@ impl<D: Driver> TestHost<D> {
         Call {
             readable: [&grants.read[..], &grants.write].concat(),
             other_claims: self.ledger.clone(),
+            time_limit: self.time_limit,
             ..Call::default()
         }
     }
@@ -131,7 +191,10 @@ impl<D: Driver> TestHost<D> {
 
 /// Runs `work` under the call's rules, and also gives the state that it saved.
 fn during<T>(call: Call, work: impl FnOnce() -> T) -> (T, Option<String>) {
-    CALL.set(Some(call));
+    CALL.set(Some(Call {
+        began: wait::now(),
+        ..call
+    }));
     let result = work();
     (result, CALL.take().and_then(|call| call.saved))
 }

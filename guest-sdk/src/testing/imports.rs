@@ -1,6 +1,7 @@
 //! The host's functions, played natively. `wasm::imports` is the real twin.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use super::tree::{File, TREE, Tree};
 use crate::log::Level;
@@ -17,6 +18,8 @@ pub(super) struct Call {
     pub may_save: bool,
     pub saved: Option<String>,
     pub other_claims: Vec<Claim>,
+    pub began: Duration,
+    pub time_limit: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -160,6 +163,13 @@ pub fn write(path: &str, content: &[u8]) -> FileResult<()> {
         tree.files.insert(path.into(), file);
         Ok(())
     })
+}
+
+pub fn write_existing(path: &str, content: &[u8]) -> FileResult<()> {
+    operate(path, Access::Change, true, |tree, path| {
+        find(tree, path, FileKind::File).map(drop)
+    })?;
+    write(path, content)
 }
 
 pub fn make_dir(path: &str) -> FileResult<()> {

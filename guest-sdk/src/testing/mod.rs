@@ -8,6 +8,7 @@
 mod host;
 pub(crate) mod imports;
 mod tree;
+pub(crate) mod wait;
 
 pub use host::TestHost;
 pub use tree::FakeNode;

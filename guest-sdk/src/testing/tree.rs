@@ -1,6 +1,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use crate::log::Level;
 use crate::node::{self, FileKind, Metadata};
@@ -14,6 +15,8 @@ pub(super) struct Tree {
     /// By resolved path.
     pub files: BTreeMap<String, File>,
     pub log: Vec<(Level, String)>,
+    /// Moves only when something sleeps.
+    pub clock: Duration,
 }
 
 pub(super) struct File {
@@ -48,11 +51,17 @@ impl Default for Tree {
         Self {
             files: [("/".into(), File::new(FileKind::Directory, &[]))].into(),
             log: Vec::new(),
+            clock: Duration::ZERO,
         }
     }
 }
 
 impl Tree {
+    /// Every sleep and wait ends up here.
+    pub fn pass_time(&mut self, time: Duration) {
+        self.clock += time;
+    }
+
     /// Resolves links, the last component's only if asked. The result need not exist.
     pub fn resolve(&self, path: &str, follow_last: bool) -> Result<String, &'static str> {
         if !path.starts_with('/') {

@@ -28,6 +28,9 @@ fn to_json(object: Object) -> String {
 
 impl From<Error> for types::Error {
     fn from(error: Error) -> Self {
+        if let Some(not_finished) = error.not_finished {
+            (not_finished.tell_host)();
+        }
         Self {
             message: error.message,
             retry: error.retry,

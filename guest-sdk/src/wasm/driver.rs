@@ -31,7 +31,7 @@ fn load<D: Driver>(settings: &str) -> Result<D> {
     settings::parse(settings)
 }
 
-fn begin<D: Driver>(context: wit::Context) -> Result<(D, Context)> {
+pub(super) fn begin<D: Driver>(context: wit::Context) -> Result<(D, Context)> {
     let driver = load(&context.settings)?;
     let context = Context {
         driver_name: context.driver_name,
@@ -78,6 +78,7 @@ impl<P: Package<Guest: Driver>> devices::Guest for Exports<P> {
         let (driver, context) = begin::<P::Guest>(context)?;
         let reason = repeat.as_ref().map(|repeat| match repeat.reason.as_str() {
             "device-changed" => Repeat::DeviceChanged,
+            "not-finished" => Repeat::NotFinished,
             _ => Repeat::Reboot,
         });
         let mut claim = convert::claim(claim, repeat.and_then(|repeat| repeat.state));

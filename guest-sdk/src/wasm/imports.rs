@@ -1,9 +1,11 @@
 //! The host's functions in the SDK's types. `testing::imports` is the native twin.
 
+pub use super::files::write_existing;
+pub use super::resume::not_finished;
 use super::{convert, wit};
 use crate::Claim;
 use crate::log::Level;
-use crate::node::{Entry, ErrorKind, FileError, FileKind, FileResult, Metadata};
+use crate::node::{Cause, Entry, ErrorKind, FileError, FileKind, FileResult, Metadata};
 
 pub fn log(level: Level, message: &str) {
     let level = match level {
@@ -76,14 +78,23 @@ pub fn remove(path: &str) -> FileResult<()> {
     at(path, wit::node::remove(path))
 }
 
-fn at<T>(path: &str, result: Result<T, wit::node::FileError>) -> FileResult<T> {
+pub(super) fn at<T>(path: &str, result: Result<T, wit::node::FileError>) -> FileResult<T> {
     result.map_err(|error| {
         let kind = match error.kind.as_str() {
             "not-found" => ErrorKind::NotFound,
             "denied" => ErrorKind::Denied,
             _ => ErrorKind::Other,
         };
-        FileError::new(kind, path, &error.message)
+        let cause = match error.kind.as_str() {
+            "busy" => Some(Cause::Busy),
+            "invalid" => Some(Cause::Invalid),
+            "no-device" => Some(Cause::NoDevice),
+            _ => None,
+        };
+        FileError {
+            cause,
+            ..FileError::new(kind, path, &error.message)
+        }
     })
 }
 

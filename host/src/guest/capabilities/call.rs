@@ -67,7 +67,7 @@ pub struct Call {
     pub(super) api: Api,
     pub(super) claims: Arc<dyn ClaimStore>,
     pub(super) may_change: bool,
-    clock: Arc<CallClock>,
+    pub(super) clock: Arc<CallClock>,
 }
 
 impl Call {

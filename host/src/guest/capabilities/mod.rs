@@ -18,6 +18,7 @@ pub mod hooks;
 pub mod labels;
 pub mod log;
 pub mod mounts;
+pub mod wait;
 pub mod wasi;
 
 use std::cell::OnceCell;
@@ -38,6 +39,7 @@ use crate::model::{Edits, Inventory};
 list::capabilities! {
     log: log::Log {}
     wasi: wasi::Wasi {}
+    wait: wait::Wait {}
     claim_state: claim_state::ClaimState {}
     files: files::FileGrants {
         grant read: String,

@@ -54,6 +54,13 @@ impl CallClock {
         lock(&self.0).deadline.elapsed()
     }
 
+    /// Takes away time that passed only on a virtual clock.
+    pub fn charge(&self, time: Duration) {
+        let mut state = lock(&self.0);
+        let left = state.deadline.saturating_duration_since(Instant::now());
+        state.deadline -= time.min(left);
+    }
+
     /// Gives back time that the guest spent waiting, and says whether it could give all of it.
     pub fn excuse(&self, waited: Duration) -> bool {
         let mut state = lock(&self.0);

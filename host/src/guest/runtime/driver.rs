@@ -152,7 +152,7 @@ impl DriverGuest {
             for path in &node_paths {
                 match Files::new(&call).and_then(|files| files.real_path(path)) {
                     Ok(real) => real_paths.push(real),
-                    Err(FileError::Failed(cause)) => {
+                    Err(FileError::Failed(cause) | FileError::Kernel { cause, .. }) => {
                         return Err(GuestError::new(format!(
                             "cannot watch {}: {cause}",
                             quoted(path)

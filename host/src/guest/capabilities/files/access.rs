@@ -2,6 +2,8 @@
 
 use std::io;
 
+use rustix::io::Errno;
+
 use super::tree::Tree;
 use super::walk::{Guard, Place, walk};
 use super::{FileGrants, ProtectedPaths};
@@ -22,6 +24,9 @@ pub enum FileError {
     /// The path is malformed, or leads to the wrong kind of file.
     #[error("{0}")]
     Invalid(String),
+    /// The kernel gave an answer that a driver can act on. `kind` is its name in the WIT.
+    #[error("{cause}")]
+    Kernel { kind: &'static str, cause: String },
     /// The host could not do it, which says nothing about the file.
     #[error("{0}")]
     Failed(String),
@@ -39,10 +44,15 @@ impl FileError {
 
 impl From<&io::Error> for FileError {
     fn from(error: &io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::NotFound => Self::NotFound,
-            _ => Self::Failed(error.to_string()),
-        }
+        let cause = error.to_string();
+        let kind = match Errno::from_io_error(error) {
+            Some(Errno::BUSY | Errno::AGAIN) => "busy",
+            Some(Errno::INVAL) => "invalid",
+            Some(Errno::NODEV | Errno::NXIO) => "no-device",
+            _ if error.kind() == io::ErrorKind::NotFound => return Self::NotFound,
+            _ => return Self::Failed(cause),
+        };
+        Self::Kernel { kind, cause }
     }
 }
 
@@ -60,7 +70,7 @@ impl From<anyhow::Error> for FileError {
 
 /// The node's files, as far as one call may reach them.
 pub struct Files<'a> {
-    pub(super) call: &'a Call,
+    pub(in crate::guest::capabilities) call: &'a Call,
     pub(super) grants: &'a FileGrants,
     pub(super) tree: &'a dyn Tree,
     pub(super) protected: &'a ProtectedPaths,
@@ -175,5 +185,30 @@ impl Guard for Files<'_> {
     // Otherwise `/secret/x/../../granted` would tell whether `/secret/x` exists.
     fn may_leave(&self, path: &[String]) -> bool {
         self.grants.may_see(path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernels_answers_have_kinds() {
+        let kind = |errno: Errno| match io::Error::from(errno).into() {
+            FileError::Kernel { kind, .. } => kind,
+            FileError::NotFound => "not-found",
+            _ => "other",
+        };
+        let errors = [
+            Errno::BUSY,
+            Errno::INVAL,
+            Errno::NODEV,
+            Errno::NOENT,
+            Errno::IO,
+        ];
+        assert_eq!(
+            errors.map(kind),
+            ["busy", "invalid", "no-device", "not-found", "other"]
+        );
     }
 }

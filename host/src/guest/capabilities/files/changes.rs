@@ -21,9 +21,17 @@ const MAX_OPEN_FOLDERS: usize = 32;
 
 impl Files<'_> {
     pub fn write(&self, path: &str, content: &[u8]) -> Result<(), FileError> {
+        self.write_file(path, content, true)
+    }
+
+    pub fn write_existing(&self, path: &str, content: &[u8]) -> Result<(), FileError> {
+        self.write_file(path, content, false)
+    }
+
+    fn write_file(&self, path: &str, content: &[u8], may_create: bool) -> Result<(), FileError> {
         let place = self.resolve_writable(path, true)?;
         let mut file = match place.metadata() {
-            Err(FileError::NotFound) if place.remaining.len() == 1 => {
+            Err(FileError::NotFound) if may_create && place.remaining.len() == 1 => {
                 self.before_create(&place)?;
                 open_at(
                     &place.folder,
@@ -180,10 +188,13 @@ fn try_remove(parent: &Dir, name: &OsStr, is_folder: bool) -> Result<bool, FileE
         Err(error) => match error.kind() {
             ErrorKind::NotFound => Ok(true),
             ErrorKind::DirectoryNotEmpty => Ok(false),
-            ErrorKind::ResourceBusy => Err(FileError::Failed(format!(
-                "{} is a mount point, or is in use",
-                quoted(&name.to_string_lossy())
-            ))),
+            ErrorKind::ResourceBusy => Err(FileError::Kernel {
+                kind: "busy",
+                cause: format!(
+                    "{} is a mount point, or is in use",
+                    quoted(&name.to_string_lossy())
+                ),
+            }),
             _ => Err(error.into()),
         },
     }

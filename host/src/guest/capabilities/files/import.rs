@@ -1,13 +1,29 @@
-//! The `node` import.
+//! The `node` import, and the optional `files` import that adds to it.
 
+use wasmtime::component::{HasSelf, Linker};
+
+use self::bindings::wasdra::files::files;
 use super::{FileError, Files};
 use crate::guest::runtime::bindings::node::{self, Entry, Metadata};
 use crate::guest::runtime::instance::InstanceState;
 use crate::model::text::quoted;
 
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: ["wit", "wit/optional/files.wit"],
+        inline: "package wasdra:host; world host { import wasdra:files/files@1.0.0; }",
+        with: { "wasdra:guest/node": crate::guest::runtime::bindings::node },
+    });
+}
+
+pub fn link(linker: &mut Linker<InstanceState>) -> wasmtime::Result<()> {
+    node::add_to_linker::<_, HasSelf<_>>(linker, |state| state)?;
+    files::add_to_linker::<_, HasSelf<_>>(linker, |state| state)
+}
+
 impl InstanceState {
     /// Runs one file operation, and words its failure as "cannot VERB PATH: cause".
-    fn on_file<T>(
+    pub(in crate::guest::capabilities) fn on_file<T>(
         &self,
         verb: &str,
         path: &str,
@@ -21,6 +37,7 @@ impl InstanceState {
             kind: match error {
                 FileError::NotFound => "not-found".into(),
                 FileError::Denied(_) => "denied".into(),
+                FileError::Kernel { kind, .. } => kind.into(),
                 FileError::Invalid(_) | FileError::Failed(_) => "other".into(),
             },
             message: format!("cannot {verb} {}: {error}", quoted(path)),
@@ -65,5 +82,13 @@ impl node::Host for InstanceState {
 
     fn remove(&mut self, path: String) -> Result<(), node::FileError> {
         self.on_file("remove", &path, |files| files.remove(&path))
+    }
+}
+
+impl files::Host for InstanceState {
+    fn write_existing(&mut self, path: String, content: Vec<u8>) -> Result<(), node::FileError> {
+        self.on_file("write", &path, |files| {
+            files.write_existing(&path, &content)
+        })
     }
 }

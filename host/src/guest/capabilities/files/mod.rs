@@ -13,17 +13,19 @@ mod walk;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use wasmtime::component::{Component, HasSelf, Linker};
+use wasmtime::component::{Component, Linker};
 
 pub use access::{FileError, Files};
 pub use protected::ProtectedPaths;
+pub use tree::real_time;
 pub use walk::Place;
 
 use super::paths::PathSet;
 use super::{Backend, Capability, Grants};
-use crate::guest::runtime::bindings::{node, types};
+use crate::guest::runtime::bindings::types;
 use crate::guest::runtime::instance::InstanceState;
 use crate::guest::{SandboxOptions, World};
 use stand_in::{CopiedTree, MadeUpTree};
@@ -43,7 +45,7 @@ impl Capability for FileGrants {
         _: &Component,
     ) -> wasmtime::Result<()> {
         match world {
-            World::Driver => node::add_to_linker::<_, HasSelf<_>>(linker, |state| state),
+            World::Driver => import::link(linker),
             World::Policy => Ok(()),
         }
     }
@@ -95,6 +97,16 @@ pub struct HostRoot {
     original: Arc<dyn Tree>,
     /// The host's own files, by their absolute paths in this process.
     own_paths: Vec<PathBuf>,
+}
+
+impl HostRoot {
+    pub(super) fn now(&self) -> Duration {
+        self.tree.now()
+    }
+
+    pub(super) fn sleep(&self, time: Duration) {
+        self.tree.sleep(time);
+    }
 }
 
 impl Backend for HostRoot {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use cap_std::fs::{Dir, FileTypeExt, MetadataExt};
 
@@ -45,10 +46,28 @@ pub trait Tree: Send + Sync {
     /// Called before a guest overwrites or removes `path`, with all below it.
     fn before_replace(&self, _path: &[String]) {}
 
+    /// The monotonic clock that guests read.
+    fn now(&self) -> Duration {
+        real_time()
+    }
+
+    /// Lets `time` pass on that clock. Every sleep and wait of the `wait` import ends up here.
+    fn sleep(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+
     /// Makes the folder usable as a host root of its own.
     fn finish_capture(&self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The kernel's monotonic clock. Unlike an `Instant`, it means the same to the next host process.
+pub fn real_time() -> Duration {
+    nix::time::ClockId::CLOCK_MONOTONIC
+        .now()
+        .expect("every supported system has a monotonic clock")
+        .into()
 }
 
 pub struct RealTree {

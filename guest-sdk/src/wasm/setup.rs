@@ -1,0 +1,39 @@
+//! `wasdra:setup`. Only a guest that calls `export_setup!` exports or imports any of it.
+
+use std::marker::PhantomData;
+
+use super::convert;
+use super::wit::{device_types, types};
+use crate::Setup;
+
+pub mod bindings {
+    wit_bindgen::generate!({
+        path: ["wit", "wit/optional/setup.wit"],
+        inline: "
+            package wasdra:sdk-setup;
+            world setup-part {
+                import wasdra:setup/holders@1.0.0;
+                export wasdra:setup/setup@1.0.0;
+            }
+        ",
+        with: {
+            "wasdra:guest/types@1.0.0": crate::wasm::wit::types,
+            "wasdra:guest/device-types@1.0.0": crate::wasm::wit::device_types,
+        },
+        generate_all,
+        pub_export_macro: true,
+    });
+}
+
+pub struct Exports<D>(PhantomData<D>);
+
+impl<D: Setup> bindings::exports::wasdra::setup::setup::Guest for Exports<D> {
+    fn setup(context: device_types::Context) -> Result<(), types::Error> {
+        let (driver, context) = super::driver::begin::<D>(context)?;
+        let in_use = bindings::wasdra::setup::holders::in_use().into_iter();
+        let in_use: Vec<_> = in_use
+            .map(|held| convert::claim(held.claim, held.state))
+            .collect();
+        Ok(driver.setup(&context, &in_use)?)
+    }
+}
