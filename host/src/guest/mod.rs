@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 pub use capabilities::claim_state::{ClaimStore, NoLedger};
+pub use capabilities::files::{Content, FileState, FileUse, Inspector};
 pub use capabilities::mounts::HeldMounts;
 pub use capabilities::{Grants, Observer, grants_lacking};
 pub use runtime::answers::Description;
@@ -114,6 +115,12 @@ impl Sandbox {
         Arc::make_mut(&mut sandbox.environment).backends =
             self.environment.backends.stand_in(empty_folder)?;
         Ok(Arc::new(sandbox))
+    }
+
+    /// The files that this sandbox's guests work on, with no grant in the way.
+    pub fn inspector(&self) -> Inspector {
+        let root = self.environment.backends.files.clone();
+        Inspector::new(root, self.limits().answer_size)
     }
 
     /// Makes the stand-ins' folder usable as a host root of its own. It blocks.

@@ -1,27 +1,9 @@
 use std::fs;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{author, guest, tree};
-use crate::support::host::{fail, succeed};
-
-/// The names of the checks with that outcome.
-fn named<'a>(report: &'a Value, outcome: &str) -> Vec<&'a str> {
-    let checks = report["checks"].as_array().unwrap().iter();
-    checks
-        .filter(|check| check["outcome"] == outcome)
-        .map(|check| check["name"].as_str().unwrap())
-        .collect()
-}
-
-fn report(command: &mut Command) -> Value {
-    let output = command.args(["-o", "json"]).output().unwrap();
-    let report: Value = serde_json::from_slice(&output.stdout)
-        .unwrap_or_else(|_| panic!("no report: {}", String::from_utf8_lossy(&output.stderr)));
-    assert_eq!(report["passed"], output.status.success(), "{report:#}");
-    report
-}
+use super::{author, guest, named, report, tree};
+use crate::support::host::succeed;
 
 #[track_caller]
 fn assert_fails_only(check: &str, module: &str, settings: Value, flags: &[&str]) {
@@ -60,10 +42,10 @@ fn a_sound_driver_passes_every_check_with_a_line_for_each() {
         text.lines()
             .filter(|line| line.starts_with("ok ") && line.contains(" ms "))
             .count(),
-        14,
+        18,
         "{text}"
     );
-    assert!(text.trim_end().ends_with(": 14 passed"), "{text}");
+    assert!(text.trim_end().ends_with(": 18 passed"), "{text}");
 }
 
 #[test]
@@ -185,29 +167,12 @@ fn each_fault_in_a_policy_fails_exactly_its_check() {
 }
 
 #[test]
-fn the_node_is_changed_only_with_write_to_node_and_grants() {
-    let root = tree(&[
-        ("sys/knob", "0"),
-        ("data/old/file", "x"),
-        ("grants.yaml", "write: [/sys, /data]"),
-    ]);
-    let settings = json!({
-        "grants": {"write": ["/sys/knob", "/data"]},
-        "prepare": [{"read": "/sys/knob"}, {"write": ["/sys/knob", "1"]}, {"try": {"remove": "/data/old"}}],
-        "unprepare": [{"when": [{"exists": "/data/old/file"}, [{"try": {"remove": "/data/old"}}]]}],
-    });
-    let check = || author("check", &guest("misbehave"), &settings, root.path());
-    let knob = || fs::read_to_string(root.path().join("sys/knob")).unwrap();
-    succeed(&mut check());
-    assert!(fail(check().arg("--write-to-node")).contains("--write-to-node needs --grants"));
-    assert!(knob() == "0" && root.path().join("data/old/file").exists());
-
-    succeed(
-        check()
-            .args(["--write-to-node", "--grants"])
-            .arg(root.path().join("grants.yaml")),
-    );
-    assert!(knob() == "1" && !root.path().join("data/old").exists());
+fn a_guest_built_for_wasip2_passes() {
+    let (module, root) = (guest("clock-wasip2"), tree(&[]));
+    let text = String::from_utf8_lossy(&fs::read(&module).unwrap()).into_owned();
+    assert!(text.contains("wasi:clocks/wall-clock@0.2"));
+    let report = report(author("check", &module, &json!({}), root.path()).arg("--strict"));
+    assert_eq!(named(&report, "passed").len(), 18, "{report:#}");
 }
 
 #[test]

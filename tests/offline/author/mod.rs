@@ -1,8 +1,10 @@
 //! `wasdra check`, `inspect` and `capture`.
 
 mod capture;
+mod changes;
 mod check;
 mod inspect;
+mod output;
 
 use std::fs;
 use std::path::Path;
@@ -42,4 +44,41 @@ fn author(verb: &str, module: &str, settings: &Value, root: &Path) -> Command {
         ])
         .arg(root);
     command
+}
+
+/// The names of the checks with that outcome.
+fn named<'a>(report: &'a Value, outcome: &str) -> Vec<&'a str> {
+    let checks = report["checks"].as_array().unwrap().iter();
+    checks
+        .filter(|check| check["outcome"] == outcome)
+        .map(|check| check["name"].as_str().unwrap())
+        .collect()
+}
+
+fn report(command: &mut Command) -> Value {
+    let output = command.args(["-o", "json"]).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout)
+        .unwrap_or_else(|_| panic!("no report: {}", String::from_utf8_lossy(&output.stderr)));
+    assert_eq!(report["passed"], output.status.success(), "{report:#}");
+    report
+}
+
+/// What the check with that name saw.
+fn detail<'a>(report: &'a Value, name: &str) -> &'a str {
+    let mut checks = report["checks"].as_array().unwrap().iter();
+    let check = checks.find(|check| check["name"] == name).unwrap();
+    check["detail"].as_str().unwrap()
+}
+
+/// A node for the guest `tuner`, with two widgets.
+fn widgets() -> TempDir {
+    let root = tree(&[
+        ("sys/class/widget/w0/mode", "slow\n"),
+        ("sys/class/widget/w1/mode", "slow\n"),
+        ("etc/tuner/fast", "a profile"),
+        ("etc/tuner/turbo", "another profile"),
+        ("grants.yaml", "{write: [/sys], read: [/etc/tuner]}"),
+    ]);
+    std::os::unix::fs::symlink("../w1", root.path().join("sys/class/widget/w0/peer")).unwrap();
+    root
 }

@@ -1,14 +1,18 @@
 //! `wasdra check`.
 
+use std::fs::File;
+use std::io::{IsTerminal, Write, stderr};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::cli::output::{self, Format};
 use crate::model::text::{lines, one_line};
-use crate::tools::check::{self, CheckOptions, Finding, Outcome, Report, Subject};
+use crate::tools::check::{self, CheckOptions, Finding, Outcome, Report, Subject, Update};
 
+const CLEAR_LINE: &str = "\x1b[2K";
 const INDENT: &str = "\n      ";
 
 #[derive(clap::Args)]
@@ -28,30 +32,58 @@ pub struct CheckFlags {
     /// Count a warning as a failure
     #[arg(long, env = "WASDRA_STRICT")]
     strict: bool,
+
+    /// Let this check's warning pass under --strict
+    #[arg(long, env = "WASDRA_ACCEPT", value_name = "CHECK", value_delimiter = ',', value_parser = check::WARNINGS)]
+    accept: Vec<String>,
+
+    /// Also write the results to this file, as JUnit XML
+    #[arg(long, env = "WASDRA_JUNIT", value_name = "FILE")]
+    junit: Option<PathBuf>,
 }
 
-impl CheckFlags {
-    pub fn options(&self) -> CheckOptions {
-        CheckOptions {
-            claim_config: self.claim_config.clone(),
-            max_devices: self.max_devices,
-            write_to_node: self.write_to_node,
-            strict: self.strict,
-        }
+pub async fn run(subject: &Subject, flags: CheckFlags, format: Format) -> Result<ExitCode> {
+    let options = CheckOptions {
+        claim_config: flags.claim_config,
+        max_devices: flags.max_devices,
+        write_to_node: flags.write_to_node,
+        strict: flags.strict,
+        accepted: flags.accept,
+        show_progress,
+    };
+    // The file is made first, so that a bad path costs no run and no older result stays in it.
+    let cannot_write = |path: &PathBuf| format!("cannot write {}; check --junit", path.display());
+    let junit = (flags.junit.as_ref())
+        .map(|path| File::create(path).with_context(|| cannot_write(path)))
+        .transpose()?;
+    let report = check::check(subject, &options).await;
+    if stderr().is_terminal() {
+        write!(stderr(), "{CLEAR_LINE}").ok();
     }
-}
-
-pub async fn run(subject: &Subject, options: &CheckOptions, format: Format) -> Result<ExitCode> {
-    let report = check::check(subject, options).await?;
+    let report = report?;
     let printed = match format {
         Format::Json => output::print_json(&report),
         Format::Table => output::print(text(&report)),
     };
+    if let Some((mut file, path)) = junit.zip(flags.junit) {
+        let written = file.write_all(&check::junit(&report)?);
+        written.with_context(|| cannot_write(&path))?;
+    }
     // A failure must show in the exit code even if nobody read the report.
     if !report.passed {
         return Ok(ExitCode::FAILURE);
     }
     printed.map(|()| ExitCode::SUCCESS)
+}
+
+/// On a terminal, the line that names the running check is overwritten by the next.
+fn show_progress(update: Update) {
+    let line = match (update, stderr().is_terminal()) {
+        (Update::Began(text), true) => format!("{CLEAR_LINE}{text}\r"),
+        (Update::Note(text), true) => format!("{CLEAR_LINE}{text}\n"),
+        (Update::Began(text) | Update::Note(text), false) => text + "\n",
+    };
+    stderr().write_all(line.as_bytes()).ok();
 }
 
 fn text(report: &Report) -> String {
@@ -62,11 +94,7 @@ fn text(report: &Report) -> String {
         (Outcome::Skipped, "skipped"),
     ];
     let totals = kinds.into_iter().filter_map(|(outcome, word)| {
-        let count = report
-            .checks
-            .iter()
-            .filter(|finding| finding.outcome == outcome)
-            .count();
+        let count = report.count(outcome);
         (count > 0).then(|| format!("{count} {word}"))
     });
     let findings: String = report.checks.iter().map(line).collect();

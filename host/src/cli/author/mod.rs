@@ -133,7 +133,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             output,
             subject,
         } => {
-            return check::run(&subject.fetch().await?, &options.options(), output.output).await;
+            return check::run(&subject.fetch().await?, options, output.output).await;
         }
         Command::Inspect { options, subject } => {
             let has_settings = subject.guest.has_settings();

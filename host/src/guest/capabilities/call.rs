@@ -1,10 +1,10 @@
 //! What a capability has to work with while it serves a guest.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Result, ensure};
 
+use super::files::FileUse;
 use super::{Backend, Backends, CallState, CompiledGrants, Grants};
 use crate::guest::runtime::clock::CallClock;
 use crate::guest::{ClaimStore, SandboxOptions, Turn};
@@ -16,8 +16,15 @@ pub trait Observer: Send + Sync {
     /// A guest has used a grant. `remove_used` drops from a set of grants those that cover the use.
     fn used_grant(&self, remove_used: &dyn Fn(&mut Grants));
 
-    /// A guest is about to make a file or folder at `node_path`, which this process has at `real_path`.
-    fn creating(&self, node_path: String, real_path: PathBuf);
+    /// A guest is about to change something, in a file or elsewhere. An error refuses the change.
+    fn before_change(&self) -> Result<()>;
+
+    /// A call that may change the node is about to use the file at this resolved path.
+    /// An error refuses the use.
+    fn before_file_use(&self, path: &str, file_use: FileUse) -> Result<()>;
+
+    /// A guest has failed a call with this message, and asks to be called again.
+    fn asked_for_retry(&self, call: &str, message: &str);
 }
 
 /// What all guests of one sandbox share.
@@ -109,7 +116,8 @@ impl Call {
         ensure!(self.may_change, "this call may not change the node");
         self.claims.before_write()?;
         // Recording the intent may have taken long.
-        self.check_time()
+        self.check_time()?;
+        (self.environment.observer.iter()).try_for_each(|observer| observer.before_change())
     }
 
     /// Tells the observer, if there is one, which grants were of use. See [`Observer::used_grant`].

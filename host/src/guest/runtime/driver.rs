@@ -218,6 +218,11 @@ impl DriverGuest {
             .into_data()
             .call
             .expect("only this function sets or takes the call");
+        if let (Err(error), Some(observer)) = (&answer, &self.compiled.environment.observer)
+            && error.retry
+        {
+            observer.asked_for_retry(name, &error.message);
+        }
         Ok((answer?, call))
     }
 }

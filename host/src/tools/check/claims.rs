@@ -1,19 +1,19 @@
 //! The checks of a driver under DRA.
 
-use std::path::Path;
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
+use super::admin_access::{self, ADMIN_ACCESS};
 use super::counted;
 use super::direct::{self, DirectClaim, allow_refusal};
 use super::driver::DriverUnderTest;
 use super::host::TestHost;
 use super::report::{Check, Report};
+use super::trace::Effect;
+use super::undo::{self, Aftermath, CLEANUP, INTERRUPTED, RESTORE, SAVED_STATE};
 use crate::model::RepeatReason;
 use crate::model::text::{clipped, quoted};
-use crate::os::folder::absent_as_none;
 
 const PREPARE: Check = Check {
     name: "prepare",
@@ -22,10 +22,6 @@ const PREPARE: Check = Check {
 const UNPREPARE: Check = Check {
     name: "unprepare",
     advice: "Make unprepare succeed: until it does, the pod cannot end and its devices stay held.",
-};
-const CLEANUP: Check = Check {
-    name: "cleanup",
-    advice: "Remove in unprepare all that prepare makes.",
 };
 const REPEAT: Check = Check {
     name: "repeat",
@@ -52,11 +48,15 @@ pub const CHECKS: &[&Check] = &[
     &PREPARE,
     &UNPREPARE,
     &CLEANUP,
+    &RESTORE,
     &REPEAT,
     &CONCURRENCY,
     &RESTART,
     &REBOOT,
     &BAD_CONFIG,
+    &INTERRUPTED,
+    &SAVED_STATE,
+    &ADMIN_ACCESS,
 ];
 
 const MAX_AT_ONCE: usize = 32;
@@ -75,7 +75,7 @@ pub async fn check(
         ),
         tried => format!("valid CDI for {}", counted(tried, "device")),
     };
-    let unprepared = report
+    let (unprepared, aftermath) = report
         .run_and_keep(&PREPARE, prepare_each(host, driver), summary)
         .await?;
     report
@@ -83,74 +83,99 @@ pub async fn check(
             unprepared.map(|()| "every claim was released".into())
         })
         .await?;
-    report.run(&CLEANUP, async { cleanup(host, driver) }).await;
+    let cleaned = report.run(&CLEANUP, async { aftermath.cleanup() }).await;
+    let restored = (report.run_or_warn(&RESTORE, async { aftermath.restore() })).await;
 
-    report
-        .run(&REPEAT, async {
-            after_releasing_claims(repeat(host, driver).await, host).await
-        })
-        .await;
-    report
-        .run(&CONCURRENCY, async {
-            after_releasing_claims(concurrency(host, driver).await, host).await
-        })
-        .await;
-    report
-        .run(&RESTART, async {
-            after_releasing_claims(restart(host, driver).await, host).await
-        })
-        .await;
-    report
-        .run(&REBOOT, async {
-            after_releasing_claims(reboot(host, driver).await, host).await
-        })
-        .await;
+    let repeated = (report.run(
+        &REPEAT,
+        in_trial(host, driver, async |host| repeat(host, driver).await),
+    ))
+    .await;
+    (report.run(
+        &CONCURRENCY,
+        in_trial(host, driver, async |host| concurrency(host, driver).await),
+    ))
+    .await;
+    (report.run(
+        &RESTART,
+        in_trial(host, driver, async |host| restart(host, driver).await),
+    ))
+    .await;
+    (report.run(
+        &REBOOT,
+        in_trial(host, driver, async |host| reboot(host, driver).await),
+    ))
+    .await;
     report.run(&BAD_CONFIG, bad_config(driver)).await;
+
+    // A driver that cannot undo a plain prepare would fail these two for the same reason.
+    let needs = [
+        (&CLEANUP, cleaned),
+        (&RESTORE, restored),
+        (&REPEAT, repeated),
+    ];
+    match needs.iter().find(|(_, passed)| passed.is_none()) {
+        Some((failed, _)) => report.skip_rest(
+            &[&INTERRUPTED, &SAVED_STATE],
+            &format!("it needs {} to pass", failed.name),
+        ),
+        None => {
+            report.run(&INTERRUPTED, undo::interrupted(driver)).await;
+            report.run(&SAVED_STATE, undo::saved_state(driver)).await;
+        }
+    }
+    report
+        .run_or_warn(&ADMIN_ACCESS, admin_access::check(driver))
+        .await;
     Some(())
 }
 
-async fn after_releasing_claims(result: Result<String>, host: &TestHost) -> Result<String> {
-    let cleared = host.release_claims().await;
-    result.and_then(|detail| cleared.map(|()| detail))
+/// Runs `work`, and then frees every device and puts back what is still changed.
+async fn in_trial<T>(
+    host: &mut TestHost,
+    driver: &DriverUnderTest<'_>,
+    work: impl AsyncFnOnce(&mut TestHost) -> Result<T>,
+) -> Result<T> {
+    let trial = async {
+        let result = work(host).await;
+        let released = host.release_claims().await;
+        result.and_then(|value| released.map(|()| value))
+    };
+    driver.trace.trial(trial).await
 }
 
 /// Prepares and unprepares each device in turn. The inner result is that of the unprepares.
-async fn prepare_each(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<Result<()>> {
-    let mut unprepared = Ok(());
+async fn prepare_each(
+    host: &mut TestHost,
+    driver: &DriverUnderTest<'_>,
+) -> Result<(Result<()>, Aftermath)> {
+    let (mut unprepared, mut aftermath) = (Ok(()), Aftermath::default());
     for device in &driver.devices {
-        let claim = host.claim(std::slice::from_ref(device));
-        let about = || format!("the device {}", device.0);
-        let prepared = host.prepare(&claim).await;
-        unprepared = unprepared.and(host.unprepare(&claim).await.with_context(about));
-        let cleared = host.release_claims().await;
-        prepared.with_context(about)?;
-        cleared?;
+        let about = format!("the device {}", device.0);
+        driver.progress.step(about.clone());
+        let trial = async |host: &mut TestHost| {
+            let claim = host.claim(std::slice::from_ref(device));
+            let prepared = host.prepare(&claim).await;
+            let of_prepare = driver.trace.effects().await?;
+            let undone = host.unprepare(&claim).await;
+            prepared?;
+            let of_unprepare = driver.trace.effects().await?.split_off(of_prepare.len());
+            aftermath.has_unanswered_helper_call |= of_prepare.contains(&Effect::HelperCall)
+                && !of_unprepare.contains(&Effect::HelperCall);
+            let counts = driver.must_be_undone(&claim);
+            // Once the fault is certain, there is no need to wait for the node again.
+            let left = match aftermath.differences.is_empty() {
+                true => driver.trace.lasting_differences(&counts).await?,
+                false => driver.trace.differences().await?,
+            };
+            let left = left.into_iter().filter(counts);
+            (aftermath.differences).extend(left.map(|left| (device.0.to_string(), left)));
+            Ok(undone)
+        };
+        let undone = in_trial(host, driver, trial).await.context(about.clone())?;
+        unprepared = unprepared.and(undone.context(about));
     }
-    Ok(unprepared)
-}
-
-fn cleanup(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String> {
-    let claims = host.claims();
-    let is_of_one_claim = |path: &str| {
-        claims
-            .iter()
-            .any(|claim| path.contains(claim.uid.as_str()) || path.contains(&claim.name))
-            || driver
-                .devices
-                .iter()
-                .any(|(id, _)| Path::new(path).ends_with(&id.name))
-    };
-    let mut left = driver.trace.leftovers()?;
-    // A folder that all claims share may stay.
-    left.retain(|made| !made.is_folder || is_of_one_claim(&made.node_path));
-    if let Some(first) = left.first() {
-        bail!(
-            "{} left, such as {}",
-            counted(left.len(), "path"),
-            quoted(&first.node_path)
-        );
-    }
-    Ok("nothing is left in the granted folders".into())
+    Ok((unprepared, aftermath))
 }
 
 async fn repeat(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String> {
@@ -164,13 +189,7 @@ async fn repeat(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String>
     host.unprepare(&claim).await?;
     host.unprepare(&claim).await.context("a second unprepare")?;
 
-    let new_direct_claim = || {
-        DirectClaim::new(
-            &driver.version,
-            direct::claim("repeated", device, driver.options.claim_config.as_ref()),
-        )
-    };
-    let direct_claim = new_direct_claim();
+    let direct_claim = driver.direct_claim("repeated");
     direct_claim.prepare(None).await?;
     let repeated = direct_claim
         .prepare(Some(RepeatReason::DeviceChanged))
@@ -182,7 +201,8 @@ async fn repeat(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String>
         .unprepare()
         .await
         .context("unprepare, repeated as after a crash of the host")?;
-    new_direct_claim()
+    driver
+        .direct_claim("repeated")
         .unprepare()
         .await
         .context("unprepare, as after a prepare that failed at once")?;
@@ -258,18 +278,7 @@ async fn reboot(host: &mut TestHost, driver: &DriverUnderTest<'_>) -> Result<Str
     let claim = host.claim(&driver.devices[..1]);
     host.prepare(&claim).await?;
     if !driver.options.write_to_node {
-        for made in driver.trace.leftovers()? {
-            if LOST_AT_REBOOT
-                .iter()
-                .any(|folder| Path::new(&made.node_path).starts_with(folder))
-            {
-                // It may have gone with its folder already.
-                absent_as_none(match made.is_folder {
-                    true => std::fs::remove_dir_all(&made.real_path),
-                    false => std::fs::remove_file(&made.real_path),
-                })?;
-            }
-        }
+        driver.trace.remove_made_below(&LOST_AT_REBOOT).await?;
     }
     host.rehearsal
         .reboot()
@@ -297,9 +306,14 @@ async fn bad_config(driver: &DriverUnderTest<'_>) -> Result<String> {
                 clipped(&parameters.to_string(), 80)
             )
         };
-        let prepared = direct_claim.prepare(None).await;
+        let calls = async {
+            Ok((
+                direct_claim.prepare(None).await,
+                direct_claim.unprepare().await,
+            ))
+        };
+        let (prepared, undone) = driver.trace.trial(calls).await?;
         let has_prepared = prepared.is_ok();
-        let undone = direct_claim.unprepare().await;
         allow_refusal(prepared).with_context(|| about("prepare"))?;
         // The host skips unprepare after a prepare that failed without changing anything.
         if has_prepared {

@@ -3,8 +3,9 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::devices::LoadedGuest;
@@ -12,8 +13,14 @@ use crate::guest::{ClaimStore, GuestError, NoLedger};
 use crate::model::{
     BoundClaim, ClaimConfig, ConfigSource, Device, DeviceId, Health, Inventory, RepeatReason,
 };
+use crate::os::backoff::Backoff;
 use crate::os::sync::lock;
 use crate::tools::rehearsal;
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const MAX_RETRIES: usize = 8;
+const MAX_STEPS: usize = 1_000_000;
 
 /// A device that a scheduler could allocate.
 pub type OfferedDevice = (DeviceId, Arc<Device>);
@@ -51,57 +58,127 @@ pub fn claim(name: &str, devices: &[OfferedDevice], parameters: Option<&Value>) 
     BoundClaim { claim, devices }
 }
 
+/// Something durable that a guest does during a call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    Save,
+    Change,
+}
+
+/// What goes wrong in a call, at the step with this index.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mishap {
+    /// The step fails, and the guest may go on.
+    Fail(usize),
+    /// The host dies, so that no further step happens and the answer is lost.
+    Stop(usize),
+}
+
 /// A claim that is prepared by calling the guest directly. Its state is kept in memory.
 pub struct DirectClaim {
     version: Arc<LoadedGuest>,
-    claim: Arc<BoundClaim>,
-    state: Mutex<Option<String>>,
+    pub bound: Arc<BoundClaim>,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    state: Option<String>,
+    other_claims: Vec<(Arc<BoundClaim>, Option<String>)>,
+    steps: Vec<Step>,
+    mishap: Option<Mishap>,
 }
 
 impl DirectClaim {
     pub fn new(version: &Arc<LoadedGuest>, claim: BoundClaim) -> Arc<Self> {
         Arc::new(Self {
             version: version.clone(),
-            claim: Arc::new(claim),
-            state: Mutex::default(),
+            bound: Arc::new(claim),
+            ledger: Mutex::default(),
         })
     }
 
+    /// What the guest last saved or returned.
+    pub fn state(&self) -> Option<String> {
+        lock(&self.ledger).state.clone()
+    }
+
+    /// Shows the guest this other claim, as it is now, in later calls.
+    pub fn set_other_claim(&self, other: Option<&Self>) {
+        let other = other.map(|other| (other.bound.clone(), other.state()));
+        lock(&self.ledger).other_claims = other.into_iter().collect();
+    }
+
+    /// Plans a mishap for the calls that follow, and gives the steps since the last plan.
+    pub fn plan(&self, mishap: Option<Mishap>) -> Vec<Step> {
+        let mut ledger = lock(&self.ledger);
+        ledger.mishap = mishap;
+        std::mem::take(&mut ledger.steps)
+    }
+
     pub async fn prepare(self: &Arc<Self>, again: Option<RepeatReason>) -> Result<()> {
-        let (turn, state) = (self.version.runner.turn().await?, lock(&self.state).clone());
+        let (turn, state) = (self.version.runner.turn().await?, self.state());
         let repeat = again.map(|reason| (reason, state.as_deref()));
         let prepare = self
             .version
             .calls
-            .prepare(turn, self.clone(), self.claim.clone(), repeat);
-        if let (_, Some(state)) = prepare.await? {
-            *lock(&self.state) = Some(state);
+            .prepare(turn, self.clone(), self.bound.clone(), repeat);
+        let (_, returned) = prepare.await?;
+        let mut ledger = lock(&self.ledger);
+        if returned.is_some() && !matches!(ledger.mishap, Some(Mishap::Stop(_))) {
+            ledger.state = returned;
         }
         Ok(())
     }
 
+    /// Like the host, it tries again if the guest says that this may help.
     pub async fn unprepare(self: &Arc<Self>) -> Result<()> {
-        let (turn, state) = (self.version.runner.turn().await?, lock(&self.state).clone());
-        Ok(self
-            .version
-            .calls
-            .unprepare(turn, self.clone(), self.claim.clone(), state)
-            .await?)
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        let mut retries = 0;
+        loop {
+            let turn = self.version.runner.turn().await?;
+            let calls = &self.version.calls;
+            match (calls.unprepare(turn, self.clone(), self.bound.clone(), self.state())).await {
+                Err(error) if error.retry && retries < MAX_RETRIES && !self.has_mishap() => {}
+                result => return Ok(result?),
+            }
+            retries += 1;
+            tokio::time::sleep(backoff.next_wait()).await;
+        }
+    }
+
+    fn has_mishap(&self) -> bool {
+        lock(&self.ledger).mishap.is_some()
+    }
+
+    fn take_step(&self, step: Step) -> Result<()> {
+        let mut ledger = lock(&self.ledger);
+        let index = ledger.steps.len();
+        ensure!(index < MAX_STEPS, "the claim took over {MAX_STEPS} steps");
+        ledger.steps.push(step);
+        let goes_wrong = match ledger.mishap {
+            Some(Mishap::Fail(at)) => index == at,
+            Some(Mishap::Stop(at)) => index >= at,
+            None => false,
+        };
+        ensure!(!goes_wrong, "`wasdra check` made this step fail");
+        Ok(())
     }
 }
 
 impl ClaimStore for DirectClaim {
     fn before_write(&self) -> Result<()> {
-        Ok(())
+        self.take_step(Step::Change)
     }
 
     fn save(&self, state: &str) -> Result<()> {
-        *lock(&self.state) = Some(state.into());
+        self.take_step(Step::Save)?;
+        lock(&self.ledger).state = Some(state.into());
         Ok(())
     }
 
     fn other_claims(&self) -> Vec<(Arc<BoundClaim>, Option<String>)> {
-        Vec::new()
+        lock(&self.ledger).other_claims.clone()
     }
 }
 

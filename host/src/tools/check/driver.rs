@@ -1,16 +1,21 @@
 //! The checks of a driver, other than those of one kubelet API.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
+use tokio::signal::unix::{SignalKind, signal};
 
-use super::direct::{self, OfferedDevice};
+use super::baseline::{Difference, listed};
+use super::direct::{self, DirectClaim, OfferedDevice};
 use super::host::TestHost;
-use super::report::{Check, Report};
-use super::trace::Trace;
+use super::progress::Progress;
+use super::report::{Check, Report, Verdict};
+use super::trace::{Remains, Trace};
 use super::{CheckOptions, DescribedGuest, Subject, claims, counted, device_plugin};
 use crate::devices::LoadedGuest;
-use crate::model::{Api, Inventory, check_inventory};
+use crate::guest::FileState;
+use crate::model::{Api, ClaimRef, Inventory, check_inventory};
 use crate::tools::rehearsal::NODE_NAME;
 
 const GRANTS: Check = Check {
@@ -29,9 +34,13 @@ const STABLE: Check = Check {
     name: "stable",
     advice: "Derive names and attributes from the hardware alone, and sort what has no order of its own.",
 };
-const UNUSED_GRANTS: Check = Check {
+pub const UNUSED_GRANTS: Check = Check {
     name: "unused-grants",
     advice: "Stop asking for these, unless other hardware needs them.",
+};
+pub const PUT_BACK: Check = Check {
+    name: "put-back",
+    advice: "Look at these on the node, and put them back by hand.",
 };
 
 /// A driver that has passed discovery, and the devices with which the later checks try it.
@@ -40,8 +49,33 @@ pub struct DriverUnderTest<'a> {
     pub devices: Vec<OfferedDevice>,
     /// How many devices could have been prepared, but for `--max-devices`.
     pub offered: usize,
-    pub trace: &'a Trace,
+    pub trace: &'a Arc<Trace>,
+    pub progress: Arc<Progress>,
     pub options: &'a CheckOptions,
+}
+
+impl DriverUnderTest<'_> {
+    /// A new claim of the first device.
+    pub fn direct_claim(&self, name: &str) -> Arc<DirectClaim> {
+        let config = self.options.claim_config.as_ref();
+        DirectClaim::new(
+            &self.version,
+            direct::claim(name, &self.devices[..1], config),
+        )
+    }
+
+    /// Says whether a difference is one that the claim's unprepare should have undone. A folder
+    /// that all claims share may stay.
+    pub fn must_be_undone(&self, claim: &ClaimRef) -> impl Fn(&Difference) -> bool {
+        move |Difference { path, was, now, .. }| {
+            let is_folder = matches!(now, FileState::Folder { .. })
+                && matches!(was, FileState::Absent | FileState::Folder { .. });
+            !is_folder
+                || path.contains(claim.uid.as_str())
+                || path.contains(&claim.name)
+                || (self.devices.iter()).any(|(id, _)| Path::new(path).ends_with(&id.name))
+        }
+    }
 }
 
 pub async fn check(
@@ -52,12 +86,59 @@ pub async fn check(
 ) -> Result<()> {
     let grants = &loaded.description.grants;
     let stand_ins = tempfile::tempdir()?;
-    let trace = Arc::new(Trace::new(grants.clone()));
-    let mut sandbox = subject.sandbox.with_observer(trace.clone());
-    if !options.write_to_node && grants.have_effects() {
-        sandbox = sandbox.with_stand_ins(stand_ins.path())?;
+    let sandbox = match !options.write_to_node && grants.have_effects() {
+        true => subject.sandbox.with_stand_ins(stand_ins.path())?,
+        false => subject.sandbox.clone(),
+    };
+    let (files, progress) = (sandbox.inspector(), report.progress.clone());
+    let trace = Arc::new(Trace::new(
+        grants.clone(),
+        files,
+        options.write_to_node,
+        progress,
+    ));
+    let subject = &subject.in_sandbox(sandbox.with_observer(trace.clone()));
+    if !options.write_to_node {
+        return run_checks(subject, loaded, options, &trace, report).await;
     }
-    let subject = &subject.in_sandbox(sandbox);
+
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let result = tokio::select! {
+        result = run_checks(subject, loaded, options, &trace, report) => result,
+        _ = interrupt.recv() => Err(anyhow!("interrupted")),
+        _ = terminate.recv() => Err(anyhow!("terminated")),
+    };
+    report.run_or_warn(&PUT_BACK, put_back(&trace)).await;
+    // No report is printed after an error, so the error must say what became of the node.
+    result.map_err(|error| {
+        let detail = report.checks.last().map_or("", |finding| &finding.detail);
+        anyhow!("{error:#}; {detail}")
+    })
+}
+
+async fn put_back(trace: &Arc<Trace>) -> Result<Verdict> {
+    let Remains { put_back, left } = trace.close().await?;
+    Ok(match (left.is_empty(), put_back) {
+        (true, 0) => Verdict::Pass("the node is as it was found".into()),
+        (true, _) => Verdict::Pass(format!(
+            "the node is as it was found, with {} put back at the end",
+            counted(put_back, "path")
+        )),
+        (false, _) => Verdict::Warn(format!(
+            "the node may not be as it was found:{}",
+            listed(&left)
+        )),
+    })
+}
+
+async fn run_checks(
+    subject: &Subject,
+    loaded: &DescribedGuest,
+    options: &CheckOptions,
+    trace: &Arc<Trace>,
+    report: &mut Report,
+) -> Result<()> {
     let api_checks = match loaded.entry.api {
         Api::Dra => claims::CHECKS,
         Api::DevicePlugin => device_plugin::CHECKS,
@@ -83,7 +164,8 @@ pub async fn check(
             version,
             devices,
             offered,
-            trace: &trace,
+            trace,
+            progress: report.progress.clone(),
             options,
         };
         let mut host = TestHost::start(subject, loaded, options.claim_config.clone()).await?;
@@ -98,17 +180,13 @@ pub async fn check(
         }
     }
 
-    match trace.unused_grants() {
-        unused if unused.is_empty() => drop(
-            report
-                .run(&UNUSED_GRANTS, async { Ok("none".into()) })
-                .await,
-        ),
-        unused => report.warn(
-            &UNUSED_GRANTS,
-            format!("never used: {}", serde_json::to_string(&unused)?),
-        ),
-    }
+    let unused = async {
+        Ok(match trace.unused_grants() {
+            unused if unused.is_empty() => Verdict::Pass("none".into()),
+            unused => Verdict::Warn(format!("never used: {}", serde_json::to_string(&unused)?)),
+        })
+    };
+    report.run_or_warn(&UNUSED_GRANTS, unused).await;
     Ok(())
 }
 

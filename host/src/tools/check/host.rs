@@ -1,6 +1,6 @@
 //! The real host with the driver under test, and the claims that it holds.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -10,14 +10,15 @@ use super::{DescribedGuest, Subject};
 use crate::agent::config::Config;
 use crate::guest::source::ModuleRef;
 use crate::model::{AnsweredDevice, ClaimRef};
-use crate::os::sync::lock;
+
 use crate::tools::rehearsal::Rehearsal;
 
 pub struct TestHost {
     pub rehearsal: Rehearsal,
     pub driver: String,
     claim_config: Option<Value>,
-    claims: Mutex<Vec<ClaimRef>>,
+    /// How many claims have been made.
+    claims: AtomicUsize,
     /// A copy of a module from standard input or a registry, which the host loads again at each restart.
     _module_file: Option<tempfile::NamedTempFile>,
 }
@@ -54,24 +55,19 @@ impl TestHost {
             rehearsal: rehearsal.await.context("cannot start the host")?,
             driver,
             claim_config,
-            claims: Mutex::default(),
+            claims: AtomicUsize::new(0),
             _module_file: module_file,
         })
     }
 
     /// Allocates the devices to a new claim.
     pub fn claim(&self, devices: &[OfferedDevice]) -> ClaimRef {
-        let mut claims = lock(&self.claims);
-        let name = format!("check-claim-{}", claims.len());
+        let name = format!(
+            "check-claim-{}",
+            self.claims.fetch_add(1, Ordering::Relaxed)
+        );
         let bound = direct::claim(&name, devices, self.claim_config.as_ref());
-        let claim = self.rehearsal.claims().insert(bound.claim);
-        claims.push(claim.clone());
-        claim
-    }
-
-    /// Every claim made so far.
-    pub fn claims(&self) -> Vec<ClaimRef> {
-        lock(&self.claims).clone()
+        self.rehearsal.claims().insert(bound.claim)
     }
 
     /// Prepares as the kubelet does. Gives the answer, and the CDI file in which its IDs resolve.

@@ -1,20 +1,29 @@
 //! Tries a guest without a cluster: the conformance checks, and captures of a node.
 
+mod admin_access;
+mod baseline;
 mod capture;
 mod claims;
 mod device_plugin;
 mod direct;
 mod driver;
 mod host;
+mod junit;
 mod policy;
+mod progress;
+mod put_back;
 mod report;
 mod subject;
+mod sysfs;
 mod trace;
+mod undo;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
 pub use capture::capture;
+pub use junit::junit;
+pub use progress::Update;
 pub use report::{Finding, Outcome, Report};
 pub use subject::{DescribedGuest, Subject};
 
@@ -32,7 +41,18 @@ pub struct CheckOptions {
     pub write_to_node: bool,
     /// Count a warning as a failure.
     pub strict: bool,
+    /// The checks whose warnings stay warnings under `strict`.
+    pub accepted: Vec<String>,
+    pub show_progress: fn(Update),
 }
+
+/// The names of the checks that can warn.
+pub const WARNINGS: [&str; 4] = [
+    undo::RESTORE.name,
+    admin_access::ADMIN_ACCESS.name,
+    driver::UNUSED_GRANTS.name,
+    driver::PUT_BACK.name,
+];
 
 const LOAD: Check = Check {
     name: "load",
@@ -46,7 +66,7 @@ pub async fn check(subject: &Subject, options: &CheckOptions) -> Result<Report> 
         "--write-to-node needs --grants, so that you choose what {} may change",
         subject.module.origin
     );
-    let mut report = Report::new(&subject.module.origin, options.strict);
+    let mut report = Report::new(&subject.module.origin, options);
     let summary = |loaded: &DescribedGuest| {
         format!(
             "{} {}, a {}",

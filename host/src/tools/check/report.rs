@@ -1,9 +1,13 @@
 //! What the checks found.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 use serde::Serialize;
+
+use super::CheckOptions;
+use super::progress::Progress;
 
 /// The name of a check, as the report shows it.
 pub(super) struct Check {
@@ -36,23 +40,43 @@ pub struct Finding {
 }
 
 /// The results of all checks, in the order in which they ran.
-#[derive(Debug, Serialize)]
+#[derive(Serialize)]
 pub struct Report {
     pub module: String,
     pub passed: bool,
     pub checks: Vec<Finding>,
     #[serde(skip)]
     strict: bool,
+    #[serde(skip)]
+    accepted: Vec<String>,
+    #[serde(skip)]
+    pub(super) progress: Arc<Progress>,
+}
+
+/// What a check saw, if it did not fail.
+pub(super) enum Verdict {
+    Pass(String),
+    Warn(String),
 }
 
 impl Report {
-    pub(super) fn new(module: &str, strict: bool) -> Self {
+    pub(super) fn new(module: &str, options: &CheckOptions) -> Self {
         Self {
             module: module.into(),
             passed: true,
             checks: Vec::new(),
-            strict,
+            strict: options.strict,
+            accepted: options.accepted.clone(),
+            progress: Arc::new(Progress::new(options.show_progress)),
         }
+    }
+
+    /// How many checks ended in this way.
+    pub fn count(&self, outcome: Outcome) -> usize {
+        let findings = self.checks.iter();
+        findings
+            .filter(|finding| finding.outcome == outcome)
+            .count()
     }
 
     /// Runs a check, and gives its result for later checks to use. `None` means that it failed.
@@ -63,7 +87,7 @@ impl Report {
         summary: impl FnOnce(&T) -> String,
     ) -> Option<T> {
         let start = Instant::now();
-        let result = work.await;
+        let result = self.progress.during(check.name, work).await;
         match &result {
             Ok(value) => self.add(check, Outcome::Passed, summary(value), start),
             Err(error) => self.add(check, Outcome::Failed, format!("{error:#}"), start),
@@ -82,13 +106,25 @@ impl Report {
             .map(drop)
     }
 
-    pub(super) fn warn(&mut self, check: &Check, detail: String) {
-        let outcome = if self.strict {
-            Outcome::Failed
-        } else {
-            Outcome::Warned
+    /// Runs a check that may warn. `None` means that it found a fault, which a warning is not.
+    pub(super) async fn run_or_warn(
+        &mut self,
+        check: &Check,
+        work: impl Future<Output = Result<Verdict>>,
+    ) -> Option<()> {
+        let start = Instant::now();
+        let result = self.progress.during(check.name, work).await;
+        let is_accepted = self.accepted.iter().any(|name| name == check.name);
+        let (outcome, detail) = match &result {
+            Ok(Verdict::Pass(detail)) => (Outcome::Passed, detail.clone()),
+            Ok(Verdict::Warn(detail)) if self.strict && !is_accepted => {
+                (Outcome::Failed, detail.clone())
+            }
+            Ok(Verdict::Warn(detail)) => (Outcome::Warned, detail.clone()),
+            Err(error) => (Outcome::Failed, format!("{error:#}")),
         };
-        self.add(check, outcome, detail, Instant::now());
+        self.add(check, outcome, detail, start);
+        result.ok().map(drop)
     }
 
     /// Marks as skipped those of `checks` that have no result yet.

@@ -15,6 +15,7 @@ use serde_json::Value;
 use crate::command::{CommandExt, cargo};
 use crate::folders::{self, entries, repository};
 pub use toolchain::{TARGET, wasm_rustc};
+use toolchain::{WASI_TARGET, rustc_for};
 
 /// A guest's package, and where its built module belongs.
 #[derive(Debug)]
@@ -115,13 +116,17 @@ impl Guest {
     }
 
     fn compile(&self) -> Result<Vec<u8>> {
-        let rustc = wasm_rustc()?;
+        let target = match self.name.ends_with("-wasip2") {
+            true => WASI_TARGET,
+            false => TARGET,
+        };
+        let rustc = rustc_for(target)?;
         let remapped = remapped_folders(&rustc)?;
         let flags = remapped
             .iter()
             .map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display()));
         let mut build = cargo();
-        build.args(["build", "--lib", "--profile=guest", "--target", TARGET]);
+        build.args(["build", "--lib", "--profile=guest", "--target", target]);
         build.args([
             "--message-format=json-render-diagnostics",
             "--manifest-path",

@@ -68,6 +68,18 @@ impl From<anyhow::Error> for FileError {
     }
 }
 
+/// What a guest does with a file, as an observer is told.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileUse<'a> {
+    /// It looks the name up, if only on the way to another.
+    Lookup,
+    Read,
+    Write(&'a [u8]),
+    MakeFolder,
+    SetMode,
+    Remove,
+}
+
 /// The node's files, as far as one call may reach them.
 pub struct Files<'a> {
     pub(in crate::guest::capabilities) call: &'a Call,
@@ -152,6 +164,16 @@ impl<'a> Files<'a> {
         }
     }
 
+    /// Tells the observer, if there is one, what the guest is about to do at `path`.
+    pub(super) fn announce(&self, path: &[String], file_use: FileUse) -> Result<(), FileError> {
+        match &self.call.environment.observer {
+            Some(observer) if self.call.may_change => {
+                Ok(observer.before_file_use(&join_path(path), file_use)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether `path` names one of the files that no grant reaches.
     pub(super) fn is_off_limits(&self, path: &[String]) -> bool {
         self.protected.cover(path) || self.tree.hides(path)
@@ -179,7 +201,7 @@ impl Guard for Files<'_> {
                 "it is among the host's own files, which no grant reaches",
             ));
         }
-        Ok(())
+        self.announce(path, FileUse::Lookup)
     }
 
     // Otherwise `/secret/x/../../granted` would tell whether `/secret/x` exists.

@@ -10,8 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::access::HOLDS_PROTECTED;
 use super::walk::{Place, open_at, open_folder};
-use super::{FileError, Files};
-use crate::guest::capabilities::paths::join_path;
+use super::{FileError, FileUse, Files};
 use crate::model::text::quoted;
 
 const SET_ID_BITS: u32 = 0o6000;
@@ -32,7 +31,7 @@ impl Files<'_> {
         let place = self.resolve_writable(path, true)?;
         let mut file = match place.metadata() {
             Err(FileError::NotFound) if may_create && place.remaining.len() == 1 => {
-                self.before_create(&place)?;
+                self.before_change(&place, FileUse::Write(content))?;
                 open_at(
                     &place.folder,
                     place.name(),
@@ -46,7 +45,7 @@ impl Files<'_> {
                         "it is set-user-ID or set-group-ID".into(),
                     ));
                 }
-                self.before_replace(&place)?;
+                self.before_replace(&place, FileUse::Write(content))?;
                 place.open(OFlags::WRONLY | OFlags::TRUNC)?
             }
         };
@@ -61,7 +60,7 @@ impl Files<'_> {
             Err(FileError::NotFound) if !place.remaining.is_empty() => {}
             Err(refusal) => return Err(refusal),
         }
-        self.before_create(&place)?;
+        self.before_change(&place, FileUse::MakeFolder)?;
         let mut folder = place.folder;
         for name in &place.remaining {
             match rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(0o755)) {
@@ -82,7 +81,7 @@ impl Files<'_> {
         if !place.metadata()?.is_dir() {
             self.require_regular(&place)?;
         }
-        self.call.before_change()?;
+        self.before_change(&place, FileUse::SetMode)?;
         // Some files, as in sysfs, can be opened only for writing.
         let file = place
             .open(OFlags::RDONLY)
@@ -106,7 +105,7 @@ impl Files<'_> {
         if !found.is_dir() && !found.is_symlink() {
             self.require_regular(&place)?;
         }
-        self.before_replace(&place)?;
+        self.before_replace(&place, FileUse::Remove)?;
         let (parent, name) = (&place.folder, OsStr::new(place.name()));
         while !try_remove(parent, name, found.is_dir())? {
             let top = open_folder(parent, name)?;
@@ -155,19 +154,13 @@ impl Files<'_> {
         Ok(place)
     }
 
-    fn before_create(&self, place: &Place) -> Result<(), FileError> {
+    fn before_change(&self, place: &Place, change: FileUse) -> Result<(), FileError> {
         self.call.before_change()?;
-        if let Some(observer) = &self.call.environment.observer {
-            observer.creating(
-                join_path(&place.path),
-                self.tree.on_disk().real_path(&place.path),
-            );
-        }
-        Ok(())
+        self.announce(&place.path, change)
     }
 
-    fn before_replace(&self, place: &Place) -> Result<(), FileError> {
-        self.call.before_change()?;
+    fn before_replace(&self, place: &Place, change: FileUse) -> Result<(), FileError> {
+        self.before_change(place, change)?;
         self.tree.before_replace(&place.path);
         Ok(())
     }

@@ -5,6 +5,7 @@
 mod access;
 mod changes;
 mod import;
+mod inspector;
 mod protected;
 mod reads;
 mod stand_in;
@@ -18,7 +19,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use wasmtime::component::{Component, Linker};
 
-pub use access::{FileError, Files};
+pub use access::{FileError, FileUse, Files};
+pub use inspector::{Content, FileState, Inspector};
 pub use protected::ProtectedPaths;
 pub use tree::real_time;
 pub use walk::Place;

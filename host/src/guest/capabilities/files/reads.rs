@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rustix::fs::OFlags;
 
 use super::walk::{link_text, open_folder};
-use super::{FileError, Files, Place};
+use super::{FileError, FileUse, Files, Place};
 use crate::guest::capabilities::paths::join_path;
 use crate::guest::runtime::bindings::node::{Entry, Metadata};
 use crate::model::format_size;
@@ -18,6 +18,7 @@ impl Files<'_> {
             self.resolve_granted(path, true, "`read`", |path| self.grants.may_read(path))?;
         self.mark_read(&place);
         self.require_regular(&place)?;
+        self.announce(&place.path, FileUse::Read)?;
         // One byte more shows that the file is too large.
         let max_bytes = (self.call.limits.answer_size as u64).saturating_add(1);
         self.tree.before_read(&place.path, max_bytes)?;
