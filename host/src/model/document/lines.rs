@@ -37,6 +37,11 @@ impl Lines {
         self.entries[entry].contents = self.entries.len() - entry - 1;
     }
 
+    /// Removes the newest entry, with its contents.
+    pub fn discard(&mut self, entry: usize) {
+        self.entries.truncate(entry);
+    }
+
     /// Adds the contents of an earlier entry again, for an alias.
     pub fn repeat_contents(&mut self, entry: usize) {
         self.entries.extend_from_within(self.contents(entry));

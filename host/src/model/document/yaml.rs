@@ -243,6 +243,9 @@ impl Builder<'_> {
         if anchor != 0 {
             self.charge(node.size)?;
             self.anchors.insert(anchor, node.clone());
+        } else if self.expects_key() {
+            // The value's entry gets the key's line, so only an alias could need the key's own.
+            self.lines.discard(node.entry);
         }
         match (self.open.last_mut(), &self.root) {
             (Some(parent), _) => return parent.add(node),
