@@ -11,7 +11,10 @@ pub mod record;
 #[path = "../../host/src/guest/source/reference.rs"]
 pub mod reference;
 
-/// The path by which the host's files know `reference`.
+/// What the host's files take from its `guest` module.
 mod guest {
     pub(crate) use crate::reference as source;
+
+    /// The real type comes with wasmtime. Its parser is derived by serde, and is not fuzzed.
+    pub type Grants = serde_json::Value;
 }
