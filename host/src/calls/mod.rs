@@ -139,6 +139,15 @@ impl Faults {
             return FaultList::default();
         };
         let report = active.policy.report().await;
+        // Otherwise `status` would show only that the policy lists no faults.
+        match &report {
+            Ok(_) => self.problems.clear(POLICY_FAILED, "report"),
+            Err(error) => self.problems.report(
+                POLICY_FAILED,
+                "report",
+                format!("the policy cannot list its faults: {error:#}"),
+            ),
+        }
         let mut report = report.unwrap_or_else(|error| json!({ "error": format!("{error:#}") }));
         let mut faults = Vec::new();
         if let Some(fields) = report.as_object_mut()
@@ -189,6 +198,7 @@ impl Faults {
             self.failures.store(0, Ordering::Relaxed);
         }
         self.problems.clear(POLICY_FAILED, "");
+        self.problems.clear(POLICY_FAILED, "report");
         self.problems.clear(POLICY_IGNORED, "");
         self.active.send_replace(policy.map(|policy| {
             Arc::new(Active {

@@ -5,8 +5,9 @@ use std::future::pending;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use super::run_flags::{HostArgs, PublishArgs, RunArgs};
 use crate::admin::AdminServer;
@@ -27,18 +28,37 @@ pub enum Command {
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
+    // A container's first process ignores a signal that it does not handle, so this comes first.
+    let stop = CancellationToken::new();
+    let (told_to_stop, token) = (stop_signal()?, stop.clone());
+    let _listening = tasks::spawn("signals", async move {
+        told_to_stop.await;
+        token.cancel();
+    });
     match command {
-        Command::Run(args) => serve_node(*args).await?,
-        Command::Publish(args) if args.withdraw => withdraw(args.host).await?,
-        Command::Publish(args) => publish(args.host).await?,
+        Command::Run(args) => serve_node(*args, &stop).await?,
+        Command::Publish(args) if args.withdraw => stop
+            .run_until_cancelled(withdraw(args.host))
+            .await
+            .context("told to stop before the slices were withdrawn")??,
+        Command::Publish(args) => publish(args.host, &stop).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn serve_node(RunArgs { host, node, faults }: RunArgs) -> Result<()> {
-    let told_to_stop = stop_signal()?;
-    let config = host.config().await?;
-    let policy = faults.policy(&host.limits.limits()).await?;
+async fn serve_node(
+    RunArgs { host, node, faults }: RunArgs,
+    stop: &CancellationToken,
+) -> Result<()> {
+    let read = async {
+        anyhow::Ok((
+            host.config().await?,
+            faults.policy(&host.limits.limits()).await?,
+        ))
+    };
+    let Some((config, policy)) = stop.run_until_cancelled(read).await.transpose()? else {
+        return Ok(());
+    };
     let options = node.options(&host, faults.allow_faults)?;
     let topology = node.topology.options();
     let needs_cluster =
@@ -61,12 +81,13 @@ async fn serve_node(RunArgs { host, node, faults }: RunArgs) -> Result<()> {
         admin.serve(agent.clone()).await;
         Ok(())
     };
-    host.run(&agent, config, policy, serve, told_to_stop).await
+    host.run(&agent, config, policy, serve, stop).await
 }
 
-async fn publish(host: HostArgs) -> Result<()> {
-    let told_to_stop = stop_signal()?;
-    let config = host.config().await?;
+async fn publish(host: HostArgs, stop: &CancellationToken) -> Result<()> {
+    let Some(config) = stop.run_until_cancelled(host.config()).await.transpose()? else {
+        return Ok(());
+    };
     let agent = host
         .publisher(Cluster::connect(host.kubeconfig.as_deref()).await?)
         .await?;
@@ -74,7 +95,7 @@ async fn publish(host: HostArgs) -> Result<()> {
         agent.serve().await?;
         pending().await
     };
-    host.run(&agent, config, None, serve, told_to_stop).await
+    host.run(&agent, config, None, serve, stop).await
 }
 
 async fn withdraw(host: HostArgs) -> Result<()> {
@@ -125,7 +146,7 @@ impl HostArgs {
         config: Config,
         policy: Option<PolicyEntry>,
         serve: impl Future<Output = Result<()>>,
-        told_to_stop: impl Future<Output = ()>,
+        stop: &CancellationToken,
     ) -> Result<()> {
         let set_config = |config: Config| {
             agent.set_config(Config {
@@ -156,7 +177,7 @@ impl HostArgs {
             serve.await
         };
         let result = tokio::select! {
-            () = told_to_stop => {
+            () = stop.cancelled() => {
                 tracing::info!("stopping");
                 Ok(())
             }

@@ -14,18 +14,24 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// Follows the paths and the interval that a guest asked for.
-pub struct Rescan(PathWatch);
+pub struct Rescan {
+    watch: PathWatch,
+    is_polling: bool,
+}
 
 impl Default for Rescan {
     fn default() -> Self {
-        Self(PathWatch::changes())
+        Self {
+            watch: PathWatch::changes(),
+            is_polling: false,
+        }
     }
 }
 
 impl Rescan {
     /// Returns when something may have changed since `catalog` was made.
     pub async fn due(&mut self, catalog: &Catalog, last_failed: bool) {
-        let (guest, watch) = (&catalog.guest, self.0.clone());
+        let (guest, watch) = (&catalog.guest, self.watch.clone());
         let set_watch = async {
             let (turn, paths) = (
                 guest.discovery_runner.turn().await?,
@@ -37,8 +43,11 @@ impl Rescan {
                 .await
         };
         let watch_began = set_watch.await;
-        // A path that blocks the watch fails the next discovery too, which reports it.
-        let longest = if last_failed || watch_began.is_err() {
+        let was_polling = std::mem::replace(&mut self.is_polling, watch_began.is_err());
+        if let (Err(error), false) = (&watch_began, was_polling) {
+            tracing::warn!(driver = %guest.name, "cannot watch the guest's paths, so they are polled: {error}");
+        }
+        let longest = if last_failed || self.is_polling {
             AFTER_FAILURE
         } else {
             LONGEST_INTERVAL
@@ -49,12 +58,12 @@ impl Rescan {
             .unwrap_or(longest)
             .clamp(SHORTEST_INTERVAL, longest);
         if watch_began == Ok(true)
-            || tokio::time::timeout(interval, self.0.changed())
+            || tokio::time::timeout(interval, self.watch.changed())
                 .await
                 .is_ok()
         {
             sleep(SETTLE).await;
         }
-        self.0.take();
+        self.watch.take();
     }
 }

@@ -6,7 +6,9 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::os::sync::lock;
+use anyhow::{Context, Result};
+
+use crate::os::sync::{blocking, lock};
 
 /// The most time that a call is given back. By then the kubelet has given up on it.
 const MAX_EXCUSED: Duration = Duration::from_secs(45);
@@ -49,9 +51,22 @@ impl CallClock {
         deadline.saturating_duration_since(Instant::now())
     }
 
-    /// For how long the call has outlived its limit.
-    pub fn overdue(&self) -> Duration {
-        lock(&self.0).deadline.elapsed()
+    /// Whether the call is `grace` past its limit, and its thread is not merely waiting for a CPU.
+    pub async fn is_blocked(&self, grace: Duration) -> bool {
+        let overdue = || lock(&self.0).deadline.elapsed();
+        if overdue() < grace {
+            return false;
+        }
+        let thread = lock(&self.0).usage.map(|usage| usage.thread);
+        // A thread whose state cannot be read counts as blocked, which only fails its call.
+        let is_runnable =
+            blocking(move || is_runnable(thread.context("the thread is unknown")?)).await;
+        overdue()
+            >= if is_runnable.unwrap_or(false) {
+                MAX_EXCUSED
+            } else {
+                grace
+            }
     }
 
     /// Takes away time that passed only on a virtual clock.
@@ -83,9 +98,15 @@ impl CallClock {
     }
 }
 
+fn is_runnable(thread: i32) -> Result<bool> {
+    let status = std::fs::read_to_string(format!("/proc/self/task/{thread}/status"))?;
+    Ok(status.lines().any(|line| line.starts_with("State:\tR")))
+}
+
 /// What the kernel has counted for the calling thread.
 #[derive(Clone, Copy)]
 struct ThreadUsage {
+    thread: i32,
     at: Instant,
     cpu: Duration,
     sleeps: nix::libc::c_long,
@@ -98,6 +119,7 @@ impl ThreadUsage {
         use nix::time::{ClockId, clock_gettime};
 
         Some(Self {
+            thread: rustix::thread::gettid().as_raw_pid(),
             at: Instant::now(),
             cpu: clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).ok()?.into(),
             sleeps: getrusage(UsageWho::RUSAGE_THREAD)
@@ -110,5 +132,36 @@ impl ThreadUsage {
     #[cfg(not(target_os = "linux"))]
     fn now() -> Option<Self> {
         None
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::sync::{Arc, mpsc};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_overdue_thread_counts_as_blocked_only_once_it_sleeps() {
+        let (clock, computes) = (
+            Arc::new(CallClock::new(Duration::ZERO)),
+            Arc::new(AtomicBool::new(true)),
+        );
+        let ((started, has_started), (_wake, asleep)) = (mpsc::channel(), mpsc::channel::<()>());
+        let (own_clock, goes_on) = (clock.clone(), computes.clone());
+        std::thread::spawn(move || {
+            own_clock.start(Duration::ZERO);
+            started.send(()).unwrap();
+            while goes_on.load(Ordering::Relaxed) {
+                std::hint::spin_loop();
+            }
+            asleep.recv().ok();
+        });
+        has_started.recv().unwrap();
+        assert!(!clock.is_blocked(Duration::ZERO).await);
+        computes.store(false, Ordering::Relaxed);
+        while !clock.is_blocked(Duration::ZERO).await {}
+        assert!(lock(&clock.0).deadline.elapsed() < MAX_EXCUSED);
     }
 }

@@ -16,6 +16,7 @@ use super::engine::Runtime;
 use super::memory::Lease;
 use crate::model::Limits;
 use crate::os::sync::lock;
+use crate::os::tasks::spawn_detached;
 
 /// Far above the claims of a full node.
 pub const MAX_QUEUED_CALLS: usize = 4096;
@@ -154,19 +155,18 @@ impl Turn {
             result
         });
         let (answer, answered) = oneshot::channel();
-        tokio::spawn(async move {
-            while clock.overdue() < BLOCKED_AFTER {
+        spawn_detached("guest call", async move {
+            while !clock.is_blocked(BLOCKED_AFTER).await {
                 if let Ok(result) =
                     tokio::time::timeout(clock.left() + BLOCKED_AFTER, &mut thread).await
                 {
-                    return result.map(|result| drop(answer.send(result)));
+                    return result.map_or((), |result| drop(answer.send(result)));
                 }
             }
             queue.blocked.send_modify(|blocked| *blocked += 1);
             answer.send(Err(GuestError::blocked())).ok();
-            let ended = thread.await;
+            thread.await.ok();
             queue.blocked.send_modify(|blocked| *blocked -= 1);
-            ended.map(drop)
         });
         answered
             .await
