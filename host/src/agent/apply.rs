@@ -220,10 +220,23 @@ impl Agent {
         let (agent, name, origin) = (self.clone(), guest.name.clone(), guest.origin.clone());
         let swap = async {
             let catalog = driver.devices().discover_with(guest).await?;
-            self.check_overlap(&catalog)?;
             self.uninterrupted(async move {
                 let (_locked, is_configured) = (locked, source.is_some());
-                driver.swap(catalog, source).await?;
+                let swap_unless_overlapping = || {
+                    // Under one lock, since another entry may be about to offer the same device.
+                    let running = lock(&agent.running);
+                    overlap::check_all(&catalog, running.values())?;
+                    Ok(driver.devices().swap(catalog.clone()))
+                };
+                match driver.claims() {
+                    Some(claims) => {
+                        claims
+                            .swap(catalog.guest.clone(), swap_unless_overlapping)
+                            .await?
+                    }
+                    None => drop(swap_unless_overlapping()?),
+                }
+                driver.set_source(source);
                 if is_configured && agent.is_serving.load(Ordering::SeqCst) {
                     agent.remember(&driver).await;
                 }
@@ -266,10 +279,13 @@ impl Agent {
     }
 
     /// A driver that cannot serve stops running.
-    pub(super) async fn begin_serving(&self, driver: &RunningDriver) -> Result<()> {
+    pub(super) async fn begin_serving(self: &Arc<Self>, driver: &RunningDriver) -> Result<()> {
         let served = driver.serve(self).await;
         match served {
-            Ok(()) => self.remember(driver).await,
+            Ok(()) => {
+                self.remember(driver).await;
+                self.track_slices(driver).await;
+            }
             Err(_) => drop(lock(&self.running).remove(driver.name())),
         }
         served

@@ -12,6 +12,7 @@ mod reconcile;
 mod retire;
 mod running;
 pub mod topology;
+mod withdraw;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};

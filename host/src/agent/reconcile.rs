@@ -77,15 +77,18 @@ impl Agent {
             .chain(config.drivers.into_iter().map(Box::new).map(Entry::Driver));
         {
             let mut wanted = lock(&self.wanted);
-            self.saved.send_replace(());
             let mut earlier = std::mem::take(&mut wanted.workers);
+            // In this order, since a worker that is woken may be done at once.
+            earlier
+                .iter()
+                .for_each(|worker| lock(&worker.progress).is_loading = true);
+            self.saved.send_replace(());
             wanted.is_reloading = !earlier.is_empty();
             for entry in entries {
                 let worker = match earlier.iter().position(|worker| worker.entry == entry) {
                     Some(unchanged) => earlier.swap_remove(unchanged),
                     None => self.start_worker(entry),
                 };
-                lock(&worker.progress).is_loading = true;
                 wanted.workers.push(worker);
             }
         }
@@ -95,7 +98,7 @@ impl Agent {
     /// Waits for the config to load, and binds nothing, so that bad input ends the host before a
     /// socket appears. Under a config file, one driver that runs is enough: the file can be mended
     /// while the host runs, and a slow entry follows later.
-    pub async fn loaded(&self) -> Result<()> {
+    pub async fn loaded(self: &Arc<Self>) -> Result<()> {
         let is_mendable = self.options.instance.is_some() || self.backend.is_publisher();
         let can_go_on = || is_mendable && !self.drivers().is_empty();
         let (mut progressed, mut first_ran) = (self.progressed.subscribe(), None);
@@ -114,7 +117,10 @@ impl Agent {
             .await
             .is_err()
             {
-                break;
+                if !self.may_offer_held_devices().await {
+                    break;
+                }
+                first_ran = None;
             }
         }
         let mut failures = self
@@ -197,11 +203,13 @@ impl Agent {
             Entry::Policy(_) => Progress {
                 is_policy: true,
                 subject: "policy".into(),
+                is_loading: true,
                 ..Progress::default()
             },
             Entry::Driver(entry) => Progress {
                 subject: entry.module.to_string(),
                 name: entry.name.clone(),
+                is_loading: true,
                 ..Progress::default()
             },
         }));

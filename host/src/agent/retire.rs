@@ -5,25 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::Agent;
-use super::apply::LockedDriver;
-use super::running::{RunningDriver, Source, WITHDRAW_TIMEOUT};
-use crate::claims::ledger::{LastGood, ModuleStore, Presence};
+
+use super::running::{RunningDriver, Source};
+use crate::claims::ledger::{LastGood, Ledger, ModuleStore, Presence};
 use crate::claims::state_dir;
-use crate::cluster::Scope;
+
 use crate::devices::LoadedGuest;
 use crate::guest::source::ModuleRef;
 use crate::model::{Api, DriverName};
-use crate::os::backoff::Backoff;
+
 use crate::os::folder::Folder;
 use crate::os::sync::{blocking, lock};
 
 /// How often a removed driver is asked whether its last claim is gone.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 impl Agent {
     /// Records the driver's version as its last good one, if the config named that version.
@@ -92,6 +90,29 @@ impl Agent {
         .await
     }
 
+    /// Whether a device plugin has loaded while a driver with claims has not. Until that one has
+    /// discovered, nobody can tell whether the device plugin offers the devices that its claims hold.
+    pub(super) async fn may_offer_held_devices(self: &Arc<Self>) -> bool {
+        let loading: Vec<_> = self
+            .progress()
+            .into_iter()
+            .filter(|entry| entry.is_loading && !entry.is_policy)
+            .map(|entry| entry.name)
+            .collect();
+        let is_awaited = move |agent: &Self, name: &DriverName, _| {
+            let is_loading = loading
+                .iter()
+                .any(|entry| entry.as_ref().is_none_or(|entry| entry == name));
+            Ok(is_loading
+                && agent.find(name).is_none()
+                && Ledger::has_claims(&state_dir(&agent.options.kubelet_dir, name))?)
+        };
+        self.drivers()
+            .iter()
+            .any(|driver| driver.devices().api() == Api::DevicePlugin)
+            && !self.remembered("claims", is_awaited).await.is_empty()
+    }
+
     /// Serves unprepare for a driver that left the config, and ends it once its ledger is empty.
     pub(super) async fn retire(self: Arc<Self>, name: DriverName) {
         let problems = self.problems.of(&name);
@@ -121,73 +142,6 @@ impl Agent {
             drop(locked);
             sleep(IDLE_CHECK).await;
         }
-    }
-
-    /// Stops the driver and withdraws its slices and labels. A withdrawal that fails is tried again.
-    pub(super) async fn remove(
-        self: &Arc<Self>,
-        locked: LockedDriver,
-        driver: Arc<RunningDriver>,
-    ) -> Result<()> {
-        let agent = self.clone();
-        self.uninterrupted(async move {
-            let (_locked, name) = (locked, driver.name().clone());
-            let withdrawn = driver.withdraw().await;
-            driver.stop().await;
-            lock(&agent.running).remove(&name);
-            agent.problems.of(&name).clear_all();
-            tracing::info!(driver = %name, "removed");
-            if !agent.finish_removal(&driver, withdrawn).await {
-                agent.spawn("withdrawal", agent.clone().keep_withdrawing(driver));
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    async fn keep_withdrawing(self: Arc<Self>, removed: Arc<RunningDriver>) {
-        let (name, mut backoff) = (removed.name(), Backoff::new(FIRST_RETRY, LONGEST_RETRY));
-        loop {
-            sleep(backoff.next_wait()).await;
-            let _locked = self.lock_driver(name).await;
-            let successor = self.find(name).map(|driver| driver.devices().api());
-            let withdrawn = match (successor, self.backend.cluster()) {
-                (None, _) => removed.withdraw().await,
-                // A successor takes over the labels, but only one on DRA takes over the slices.
-                (Some(Api::DevicePlugin), Some(cluster)) if removed.devices().api() == Api::Dra => {
-                    let withdraw =
-                        cluster.withdraw(name.clone(), Scope::Node(self.options.node_name.clone()));
-                    timeout(WITHDRAW_TIMEOUT, withdraw)
-                        .await
-                        .context("the API server did not answer")
-                        .flatten()
-                }
-                (Some(_), _) => Ok(()),
-            };
-            if self.finish_removal(&removed, withdrawn).await {
-                return;
-            }
-        }
-    }
-
-    /// The last good version stays until all is withdrawn, so that a restart goes on from there.
-    async fn finish_removal(&self, removed: &RunningDriver, withdrawn: Result<()>) -> bool {
-        let finish = async {
-            withdrawn.context("cannot withdraw the slices or labels")?;
-            let is_over = removed.devices().is_retiring()
-                && removed.claim_count() == 0
-                && self.find(removed.name()).is_none();
-            match removed.claims() {
-                Some(claims) if is_over && claims.leads().await? => {
-                    claims.set_last_good(None).await
-                }
-                _ => Ok(()),
-            }
-        };
-        self.problems
-            .of(removed.name())
-            .track("WithdrawalFailed", "", finish.await)
-            .is_some()
     }
 
     /// The drivers that this config once ran, as far as they match. A folder that cannot be read is

@@ -15,7 +15,7 @@ use crate::adapters::{Endpoint, Registration};
 use crate::calls::Gate;
 use crate::claims::{Claims, HeldClaim};
 use crate::cluster::{PublishGate, PublishStatus, Publisher, Scope};
-use crate::devices::{Catalog, Devices, LoadedGuest};
+use crate::devices::{Devices, LoadedGuest};
 use crate::guest::{Grants, NoLedger};
 use crate::model::{Api, Digest, DriverName, Inventory};
 use crate::os::sync::lock;
@@ -154,16 +154,12 @@ impl RunningDriver {
         })
     }
 
-    pub(super) async fn swap(&self, catalog: Arc<Catalog>, source: Option<Source>) -> Result<()> {
-        match self.claims() {
-            Some(claims) => claims.swap(catalog).await?,
-            None => drop(self.devices.swap(catalog)),
-        }
+    /// Notes where a swap came from. Without a `source`, it came over the admin socket.
+    pub(super) fn set_source(&self, source: Option<Source>) {
         match source {
             Some(source) => *lock(&self.source) = source,
             None => lock(&self.source).is_swapped = true,
         }
-        Ok(())
     }
 
     /// Binds the sockets and begins to publish, unless that is done.

@@ -47,7 +47,7 @@ impl Claims {
                 self.ledger.lock_devices(&bound.claim, guest),
             )
             .await?;
-        let turn = attempt.wait("its turn", self.turn()).await?;
+        let turn = attempt.wait("its turn", self.turn(guest)).await?;
         let store = Arc::new(Unrecorded { _devices: held });
         let (prepared, _) = guest
             .calls

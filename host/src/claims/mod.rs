@@ -87,7 +87,7 @@ impl Claims {
             if api == Api::Dra {
                 cdi.check_writable()?;
             }
-            Ok((cdi, Ledger::open(&folder, sandbox)?))
+            Ok((cdi.clone(), Ledger::open(&folder, cdi, sandbox)?))
         })
         .await?;
         let devices = Devices::open(guest.clone(), ledger.clone(), problems.clone()).await?;
@@ -148,9 +148,16 @@ impl Claims {
         &self.env.node.node_name
     }
 
-    /// Makes the catalog's guest the one that prepares new claims.
-    pub async fn swap(&self, catalog: Arc<Catalog>) -> Result<()> {
-        self.versions.swap(catalog).await
+    /// Stores the guest's version, and then calls `swap`, which makes it the current one and gives the
+    /// catalog that it replaced.
+    pub async fn swap(
+        &self,
+        guest: Arc<LoadedGuest>,
+        swap: impl FnOnce() -> Result<Arc<Catalog>>,
+    ) -> Result<()> {
+        self.versions.keep(guest).await?;
+        self.versions.retire(swap()?).await;
+        Ok(())
     }
 
     /// Records the current version as the one to fall back on, or with `None` that there is none.
@@ -201,9 +208,9 @@ impl Claims {
             .await
     }
 
-    /// A turn to call any version of the guest. The limits are those of the driver's present entry.
-    async fn turn(&self) -> Result<Turn> {
-        let runner = self.devices.guest().runner.clone();
+    /// A turn in the driver's queue. An older version gets its own limits where those are higher.
+    async fn turn(&self, guest: &LoadedGuest) -> Result<Turn> {
+        let runner = self.devices.guest().runner.allowing(guest.runner.limits());
         Ok(runner.turn().await?)
     }
 

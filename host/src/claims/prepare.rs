@@ -191,7 +191,7 @@ impl Claims {
             self.review_damage().await?;
             return Ok(record);
         }
-        let turn = attempt.wait("its turn", self.turn()).await?;
+        let turn = attempt.wait("its turn", self.turn(guest)).await?;
         let prepared = self.call_prepare(turn, &locked, guest, record).await;
         // A guest that is blocked in the kernel keeps the locks, and a later call undoes its work.
         let has_ended = |error: &anyhow::Error| {
@@ -205,7 +205,7 @@ impl Claims {
             .filter(|_| prepared.as_ref().is_err_and(has_ended))
         {
             let undo = async {
-                self.call_unprepare(self.turn().await?, &locked, guest, begun)
+                self.call_unprepare(self.turn(guest).await?, &locked, guest, begun)
                     .await
             };
             // If this fails too the record stays, and the next call tries again.
@@ -235,7 +235,7 @@ impl Claims {
                     locked.lock_devices(&record.bound.claim, &guest),
                 )
                 .await?;
-            let turn = attempt.wait("its turn", self.turn()).await?;
+            let turn = attempt.wait("its turn", self.turn(&guest)).await?;
             let draft = Record {
                 unfinished_repeat: Some(reason),
                 bound: Arc::new(self.versions.rebind(&record)?),
@@ -308,12 +308,16 @@ impl Claims {
 
     pub(super) fn new_record(&self, bound: BoundClaim, guest: &LoadedGuest) -> Record {
         let boot_id = self.env.node.boot_id.clone();
-        Record::new(
+        let record = Record::new(
             bound,
             guest.id().clone(),
             boot_id,
             guest.description.needs_unprepare,
-        )
+        );
+        Record {
+            limits: guest.limits,
+            ..record
+        }
     }
 
     pub(super) fn spec(&self, record: &Record) -> Spec {

@@ -118,6 +118,10 @@ impl Claims {
     }
 
     fn needs_repair(&self, record: &Record) -> bool {
+        // A call may have prepared the claim again since the survey began.
+        let Some(record) = &self.ledger.get(record.uid()) else {
+            return false;
+        };
         let is_true = match self.versions.staleness(record) {
             _ if record.phase != Phase::Prepared => true,
             // Without the lock, since a slow call must not keep a wrong device on offer.

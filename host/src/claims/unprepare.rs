@@ -70,7 +70,7 @@ impl Claims {
                 locked.lock_devices(&record.bound.claim, &guest),
             )
             .await?;
-        let turn = attempt.wait("its turn", self.turn()).await?;
+        let turn = attempt.wait("its turn", self.turn(&guest)).await?;
         self.call_unprepare(turn, &locked, &guest, record).await
     }
 

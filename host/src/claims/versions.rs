@@ -53,9 +53,8 @@ impl Versions {
         Ok(())
     }
 
-    pub async fn swap(&self, catalog: Arc<Catalog>) -> Result<()> {
-        self.keep(catalog.guest.clone()).await?;
-        let previous = self.devices.swap(catalog);
+    /// Takes the catalog that a swap replaced, and keeps it if claims need it.
+    pub async fn retire(&self, previous: Arc<Catalog>) {
         if self
             .older_with_changing_devices()
             .contains(previous.guest.id())
@@ -65,7 +64,6 @@ impl Versions {
         drop(previous);
         self.problems
             .track("StateNotWritten", "modules", self.remove_unused().await);
-        Ok(())
     }
 
     pub async fn set_last_good(&self, instance: Option<String>) -> Result<()> {
@@ -95,7 +93,17 @@ impl Versions {
         if let Some(guest) = self.loaded(id) {
             return Ok(guest);
         }
-        let (wanted, limits) = (id.clone(), self.devices.guest().limits);
+        let records = self.ledger.all();
+        let its_limits = records
+            .iter()
+            .find(|record| record.version == *id)
+            .map(|record| record.limits);
+        // The host's total may have been lowered since.
+        let its_limits = its_limits.filter(|own| self.env.sandbox.limits().for_driver(own).is_ok());
+        let (wanted, limits) = (
+            id.clone(),
+            its_limits.unwrap_or_else(|| self.devices.guest().limits),
+        );
         let stored = self
             .ledger
             .on_thread(move |ledger| ledger.store.load(&wanted))

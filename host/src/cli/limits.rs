@@ -52,6 +52,7 @@ impl LimitArgs {
             call_time: self.call_time,
             policy_time: self.policy_time,
             memory: self.memory,
+            own: Default::default(),
             total_memory: self.total_memory.unwrap_or(default_total),
             concurrent_calls: self.concurrent_calls,
             answer_size: self.answer_size,

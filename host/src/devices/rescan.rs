@@ -1,10 +1,11 @@
 //! Says when `discover` is due again.
 
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::Catalog;
+use super::{Catalog, LoadedGuest};
 use crate::os::watch::PathWatch;
 
 /// Lets the burst of changes that one plugged device causes end.
@@ -17,6 +18,8 @@ const AFTER_FAILURE: Duration = Duration::from_secs(2);
 pub struct Rescan {
     watch: PathWatch,
     is_polling: bool,
+    /// The guest whose paths were watched last.
+    guest: Weak<LoadedGuest>,
 }
 
 impl Default for Rescan {
@@ -24,6 +27,7 @@ impl Default for Rescan {
         Self {
             watch: PathWatch::changes(),
             is_polling: false,
+            guest: Weak::new(),
         }
     }
 }
@@ -57,7 +61,11 @@ impl Rescan {
             .rescan
             .unwrap_or(longest)
             .clamp(SHORTEST_INTERVAL, longest);
-        if watch_began == Ok(true)
+        // A swap's discovery may be older than a change that the previous guest's loop has taken.
+        let previous = std::mem::replace(&mut self.guest, Arc::downgrade(guest));
+        let is_swapped = !previous.ptr_eq(&self.guest) && !catalog.inventory.watch.is_empty();
+        if is_swapped
+            || watch_began == Ok(true)
             || tokio::time::timeout(interval, self.watch.changed())
                 .await
                 .is_ok()

@@ -24,6 +24,8 @@ pub struct Limits {
     pub compile_memory: usize,
     pub config_size: usize,
     pub config_depth: u8,
+    /// The limits above that come from a driver's entry, not from a flag.
+    pub own: DriverLimits,
 }
 
 impl Default for Limits {
@@ -40,11 +42,29 @@ impl Default for Limits {
             compile_memory: 1 << 30,
             config_size: 16 << 20,
             config_depth: 64,
+            own: DriverLimits::default(),
         }
     }
 }
 
 impl Limits {
+    /// The flag or config key that sets `call_time`, for messages.
+    pub fn call_time_setting(&self) -> &'static str {
+        self.own
+            .call_time
+            .map_or("--max-call-time", |_| "limits.callTime")
+    }
+
+    pub fn memory_setting(&self) -> &'static str {
+        self.own.memory.map_or("--max-memory", |_| "limits.memory")
+    }
+
+    pub fn answer_size_setting(&self) -> &'static str {
+        self.own
+            .answer_size
+            .map_or("--max-answer-size", |_| "limits.answerSize")
+    }
+
     /// These limits with one driver's own in their place.
     pub fn for_driver(&self, own: &DriverLimits) -> Result<Self> {
         let limits = Self {
@@ -52,11 +72,13 @@ impl Limits {
             memory: own.memory.unwrap_or(self.memory),
             answer_size: own.answer_size.unwrap_or(self.answer_size),
             concurrent_calls: own.concurrent_calls.unwrap_or(self.concurrent_calls),
+            own: *own,
             ..*self
         };
         ensure!(
-            limits.memory <= limits.total_memory,
-            "one call may take {} of memory, but all guests together only {}; raise --max-total-memory",
+            // Otherwise one call could keep every other from starting.
+            limits.memory <= limits.total_memory - limits.total_memory / 3,
+            "one call may take {} of memory, which is over two thirds of the {} that all guests share; raise --max-total-memory",
             format_size(limits.memory),
             format_size(limits.total_memory)
         );
@@ -72,6 +94,12 @@ pub struct DriverLimits {
     pub memory: Option<usize>,
     pub answer_size: Option<usize>,
     pub concurrent_calls: Option<usize>,
+}
+
+impl DriverLimits {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// A number of bytes as the limits' flags take it.

@@ -80,7 +80,7 @@ fn a_policy_that_does_not_load_leaves_the_old_one() {
     let pinned = format!("builtin:chaos --sha256 {}", "0".repeat(64));
     for (module, cause) in [
         ("builtin:chaos --settings typo.yaml", "typo.yaml:2"),
-        ("builtin:chaos --settings typo.yaml", "mean `percent`"),
+        ("builtin:chaos --settings typo.yaml", "`percent`"),
         ("builtin:sim", "driver"),
         ("builtin:nope", "choose one of"),
         ("text.wasm", "text.wasm"),

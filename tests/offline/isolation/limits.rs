@@ -53,7 +53,17 @@ fn assert_limit_binds(step: Value, key: &str, flag: &str, [low, high]: [&str; 2]
                 limit == high,
                 "{driver} under {limit}: {errors:?}"
             );
-            assert!(errors.iter().all(|error| error.contains(low)), "{errors:?}");
+            let setting = if driver == SUBJECT {
+                &format!("limits.{key}")
+            } else {
+                flag
+            };
+            assert!(
+                errors
+                    .iter()
+                    .all(|error| error.contains(low) && error.contains(setting)),
+                "{errors:?}"
+            );
         }
     }
 }
@@ -95,4 +105,25 @@ fn a_change_of_limits_alone_takes_effect_at_a_reload() {
     wait_until("the prepare to fit", || {
         node.prepare(SUBJECT, &claim).is_ok()
     });
+}
+
+#[test]
+fn a_claim_is_unprepared_under_the_limits_that_its_version_had_even_after_a_restart() {
+    let node = Node::start();
+    let mut large = misbehaving(
+        SUBJECT,
+        2,
+        json!({"needsUnprepare": true, "unprepare": [{"useMib": 20}]}),
+    );
+    large["limits"] = json!({"memory": "32Mi"});
+    let mut host = node.run_drivers(&[large], &["--max-memory", "16Mi"]);
+    let claims = node.claims(SUBJECT, 2);
+    node.begin_prepares(SUBJECT, &claims).assert_all_succeed();
+    node.configure(&[misbehaving(SUBJECT, 3, json!({}))]);
+    node.wait_devices(SUBJECT, 3);
+    node.unprepare(SUBJECT, &claims[0]).unwrap();
+    host.terminate();
+    node.start_kubelet();
+    host.restart();
+    node.unprepare(SUBJECT, &claims[1]).unwrap();
 }

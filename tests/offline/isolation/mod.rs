@@ -2,5 +2,6 @@
 
 mod limits;
 mod loading;
+mod overlap;
 mod queues;
 mod writable_mounts;

@@ -88,3 +88,44 @@ fn a_withdrawal_of_slices_that_failed_is_tried_again() {
         (node.api.slices().iter()).all(|slice| slice["spec"]["driver"] != SUBJECT)
     });
 }
+
+#[test]
+fn a_device_that_comes_while_a_swap_discovers_is_found() {
+    let node = Node::start();
+    node.write("root/control/bus/first", "");
+    let watching = |discover| {
+        misbehaving(
+            SUBJECT,
+            1,
+            json!({"watch": ["/control/bus"], "discover": discover}),
+        )
+    };
+    let list = json!({"list": "/control/bus"});
+    let host = node.run_drivers(&[watching(json!([list]))], LONG_CALLS);
+    plug(&node, &host, "/control/bus", "before");
+    node.hold();
+    node.configure(&[watching(
+        json!([list, {"log": ["listed", 1]}, held(), {"say": "new guest"}]),
+    )]);
+    host.wait_for_log("listed");
+    plug(&node, &host, "/control/bus", "during");
+    node.let_go();
+    wait_until("the new guest to find it", || {
+        let notes = host.json(&["status"])["drivers"][0]["notes"].to_string();
+        notes.contains("new guest") && notes.contains("during")
+    });
+}
+
+#[test]
+fn slices_that_a_move_to_the_device_plugin_api_left_behind_go_after_a_restart() {
+    let node = Node::start();
+    let mut driver = misbehaving(SUBJECT, 2, json!({}));
+    let mut host = node.run_drivers(&[driver.clone()], &[]);
+    node.wait_devices(SUBJECT, 2);
+    host.terminate();
+    driver["api"] = "device-plugin".into();
+    node.configure(&[driver]);
+    node.api.fail("DELETE", "resourceslices", 403, 1);
+    host.restart();
+    wait_until("the slices to go", || node.api.slices().is_empty());
+}

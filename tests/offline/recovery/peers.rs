@@ -120,3 +120,23 @@ fn a_call_beside_a_second_host_does_not_read_every_record() {
         "two calls read every record"
     );
 }
+
+#[test]
+fn records_that_are_deleted_beside_a_second_host_are_written_again() {
+    let node = Node::start();
+    let [(_old_host, old), (_new_host, new)] = two_hosts(&node, 2);
+    let claims = node.claims(SUBJECT, 2);
+    block_on(old.prepare_one(&claims[0])).unwrap();
+    block_on(new.prepare_one(&claims[1])).unwrap();
+    let records = claims.iter().map(|claim| {
+        node.ledger(SUBJECT)
+            .join(format!("claims/{}.json", claim.uid))
+    });
+    let records: Vec<_> = records.collect();
+    fs::rename(node.ledger(SUBJECT), node.path("gone")).unwrap();
+    fs::remove_dir_all(node.path("gone")).unwrap();
+    wait_until("the records", || {
+        records.iter().all(|record| record.exists())
+    });
+    assert!(!node.ledger(SUBJECT).join("damaged").exists());
+}

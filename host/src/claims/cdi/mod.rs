@@ -12,6 +12,7 @@ use crate::model::{ClaimUid, DriverName};
 use crate::os::folder::{Durability, Folder};
 
 /// One driver's files in the CDI folder. Its methods block.
+#[derive(Clone)]
 pub struct CdiFiles {
     folder: Folder,
     driver: DriverName,

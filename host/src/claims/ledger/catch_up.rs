@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, PoisonError};
 
 use anyhow::{Context, Result, ensure};
@@ -19,56 +21,51 @@ const MAX_REREADS: usize = 3;
 impl Ledger {
     /// Reads what other hosts have changed, and says whether one of them lives. It blocks.
     pub fn catch_up(&self) -> Result<bool> {
-        self.read_changes(Some(BTreeSet::new()))
+        self.read_changes(false)
     }
 
     pub(super) fn read_all(&self) -> Result<()> {
-        self.read_changes(None).map(drop)
+        self.read_changes(true).map(drop)
     }
 
-    /// Reads `changed` and what the peers' logs add to it. `None` stands for every record.
-    fn read_changes(&self, mut changed: Option<BTreeSet<ClaimUid>>) -> Result<bool> {
+    /// Reads the records that the peers' logs name, and every record if the logs do not tell.
+    fn read_changes(&self, mut reads_all: bool) -> Result<bool> {
         let mut bookmarks = lock(&self.bookmarks);
         let peers = self.presence.peers()?;
         // A third host may have removed a dead peer's log before this one had read it to its end.
-        if !bookmarks
+        reads_all |= !bookmarks
             .keys()
-            .all(|name| peers.iter().any(|peer| peer.name == *name))
-        {
-            changed = None;
-        }
-        let mut living = HashMap::new();
+            .all(|name| peers.iter().any(|peer| peer.name == *name));
+        let (mut announced, mut living) = (BTreeSet::new(), HashMap::new());
         for peer in &peers {
             let mut bookmark = bookmarks.get(&peer.name).cloned().unwrap_or_default();
             let told = bookmark
                 .advance(&peer.log)
                 .context("cannot read another host's changes")?;
-            changed = changed.zip(told).map(|(earlier, told)| &earlier | &told);
+            reads_all |= told.is_none();
+            announced.extend(told.into_iter().flatten());
             if peer.is_alive {
                 living.insert(peer.name.clone(), bookmark);
             }
         }
-        if changed.as_ref().is_none_or(|uids| !uids.is_empty()) {
-            self.read_records(changed)?;
+        if reads_all || !announced.is_empty() {
+            self.read_records(&announced, reads_all)?;
         }
         peers.iter().for_each(Peer::forget_if_dead);
         *bookmarks = living;
         Ok(!bookmarks.is_empty())
     }
 
-    fn read_records(&self, only: Option<BTreeSet<ClaimUid>>) -> Result<()> {
+    fn read_records(&self, announced: &BTreeSet<ClaimUid>, reads_all: bool) -> Result<()> {
         let _alone = self.reading.write().unwrap_or_else(PoisonError::into_inner);
-        let candidates = match only {
-            Some(uids) => uids,
+        self.notice_new_folder()?;
+        let mut candidates = announced.clone();
+        if reads_all {
+            candidates.extend(uids(&self.claims)?);
             // A listing may skip a file that is being replaced, so known claims are looked up by name.
-            None => {
-                let (listed, index) = (uids(&self.claims)?, lock(&self.index));
-                listed
-                    .into_iter()
-                    .chain(index.entries.keys().chain(&index.damaged).cloned())
-                    .collect()
-            }
-        };
+            let index = lock(&self.index);
+            candidates.extend(index.entries.keys().chain(&index.damaged).cloned());
+        }
         let mut damaged = BTreeSet::new();
         for uid in candidates.iter().filter(|uid| !self.is_intact(uid)) {
             match self.read_stamped(uid) {
@@ -78,7 +75,11 @@ impl Ledger {
                     }
                     self.index_record(Arc::new(record), stamp);
                 }
-                (_, Ok(None)) => lock(&self.index).remove(uid),
+                (_, Ok(None)) if self.was_unprepared(uid, announced.contains(uid))? => {
+                    lock(&self.index).remove(uid)
+                }
+                // The record stays in memory, from where the repair writes it again.
+                (_, Ok(None)) => {}
                 (_, Err(error)) if is_shortage(&error) => {
                     return Err(error.context(format!("cannot read the record of claim {uid}")));
                 }
@@ -93,6 +94,43 @@ impl Ledger {
         damaged.iter().for_each(|uid| index.remove(uid));
         index.damaged.retain(|uid| !candidates.contains(uid));
         index.damaged.extend(damaged.into_iter().chain(set_aside));
+        Ok(())
+    }
+
+    /// Whether a record that is gone was removed by another host, rather than lost.
+    fn was_unprepared(&self, uid: &ClaimUid, is_announced: bool) -> Result<bool> {
+        let has_stamp = lock(&self.index)
+            .entries
+            .get(uid)
+            .map(|entry| entry.stamp.is_some());
+        Ok(match has_stamp {
+            Some(has_stamp) => (is_announced || has_stamp) && !self.cdi.exists(uid)?,
+            None => true,
+        })
+    }
+
+    /// If the folder was deleted or replaced, no stamp says anything of the files that are there now.
+    fn notice_new_folder(&self) -> Result<()> {
+        let mut read_from = lock(&self.read_from);
+        let now = match fs::File::open(self.claims.path()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            opened => Some(
+                opened.with_context(|| format!("cannot open {}", self.claims.path().display()))?,
+            ),
+        };
+        let inode = |folder: &Option<fs::File>| {
+            folder
+                .as_ref()
+                .map(|folder| folder.metadata().map(|found| found.ino()))
+                .transpose()
+        };
+        if inode(&now)? != inode(&read_from)? {
+            lock(&self.index)
+                .entries
+                .values_mut()
+                .for_each(|entry| entry.stamp = None);
+        }
+        *read_from = now;
         Ok(())
     }
 

@@ -33,6 +33,7 @@ use self::changes::Bookmark;
 use self::files::{RecordFiles, Stamp};
 use self::index::{Entry, Index};
 use self::locks::Locks;
+use super::cdi::CdiFiles;
 use crate::guest::Sandbox;
 use crate::model::{ClaimUid, DeviceId};
 use crate::os::folder::{Durability, Folder};
@@ -58,11 +59,15 @@ pub struct Ledger {
     reading: RwLock<()>,
     threads: Arc<Semaphore>,
     sandbox: Arc<Sandbox>,
+    /// A claim that still has its CDI file was not unprepared.
+    cdi: CdiFiles,
+    /// The folder that the records were last read from. While it is open, no other gets its inode.
+    read_from: Mutex<Option<fs::File>>,
 }
 
 impl Ledger {
     /// Reads every record, and sets aside those that are damaged. It blocks.
-    pub fn open(state_dir: &Path, sandbox: Arc<Sandbox>) -> Result<Arc<Self>> {
+    pub fn open(state_dir: &Path, cdi: CdiFiles, sandbox: Arc<Sandbox>) -> Result<Arc<Self>> {
         let claims = Folder::private(state_dir.join("claims"));
         claims.check_writable().with_context(|| {
             format!(
@@ -82,6 +87,8 @@ impl Ledger {
             reading: RwLock::default(),
             threads: Arc::new(Semaphore::new(MAX_THREADS)),
             sandbox,
+            cdi,
+            read_from: Mutex::default(),
         };
         ledger.read_all()?;
         Ok(Arc::new(ledger))

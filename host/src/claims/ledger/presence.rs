@@ -1,9 +1,10 @@
 //! Which hosts serve a driver. Each holds a lock on a file of its own, which dies with it.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 
@@ -19,25 +20,28 @@ pub struct Presence {
     name: String,
     /// Holds the locked file.
     log: Mutex<ChangeLog>,
+    /// The files of the peers that lived at the last look. One that is deleted still shows its lock.
+    known: Mutex<HashMap<String, Arc<File>>>,
 }
 
 /// Another host, which may have written since this one last looked.
 pub struct Peer {
     pub name: String,
-    pub log: File,
+    pub log: Arc<File>,
     pub is_alive: bool,
     path: PathBuf,
 }
 
 impl Peer {
     /// Only a lock that is free shows that a host is dead. A file that cannot be opened does not.
-    fn look_at(folder: &Folder, name: String) -> Result<Option<Self>> {
+    fn look_at(folder: &Folder, name: String, known: Option<Arc<File>>) -> Result<Option<Self>> {
         let path = folder.path().join(&name);
         let unknown = || format!("cannot tell whether the host of {} lives", path.display());
         let log = match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            opened => opened.with_context(unknown)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => known,
+            opened => Some(Arc::new(opened.with_context(unknown)?)),
         };
+        let Some(log) = log else { return Ok(None) };
         let is_alive = match log.try_lock_shared() {
             Ok(()) => false,
             Err(TryLockError::WouldBlock) => true,
@@ -69,13 +73,18 @@ impl Presence {
         let number = numbers.max().map_or(0, |newest| newest.saturating_add(1));
         let name = format!("{number:020}-{:016x}", fastrand::u64(..));
         let log = Mutex::new(enter(&folder, &name, ChangeLog::new)?);
-        Ok(Self { folder, name, log })
+        Ok(Self {
+            folder,
+            name,
+            log,
+            known: Mutex::default(),
+        })
     }
 
     /// Whether any living host has the driver whose state this is.
     pub fn is_served(state_dir: &Path) -> Result<bool> {
         let folder = hosts_folder(state_dir);
-        Ok(look_at_all(&folder, folder.names()?)?
+        Ok(look_at_all(&folder, folder.names()?, &HashMap::new())?
             .iter()
             .any(|peer| peer.is_alive))
     }
@@ -95,7 +104,14 @@ impl Presence {
             let mut log = lock(&self.log);
             enter(&self.folder, &self.name, |file| log.move_to(file))?;
         }
-        look_at_all(&self.folder, others)
+        let mut known = lock(&self.known);
+        let peers = look_at_all(&self.folder, others, &known)?;
+        *known = peers
+            .iter()
+            .filter(|peer| peer.is_alive)
+            .map(|peer| (peer.name.clone(), peer.log.clone()))
+            .collect();
+        Ok(peers)
     }
 
     /// Tells the other hosts that this one has bound its sockets.
@@ -139,10 +155,17 @@ fn enter<T>(folder: &Folder, name: &str, fill: impl FnOnce(File) -> io::Result<T
     enter().with_context(|| cannot_write(folder))
 }
 
-fn look_at_all(folder: &Folder, names: Vec<String>) -> Result<Vec<Peer>> {
+fn look_at_all(
+    folder: &Folder,
+    listed: Vec<String>,
+    known: &HashMap<String, Arc<File>>,
+) -> Result<Vec<Peer>> {
+    let names: BTreeSet<_> = listed.iter().chain(known.keys()).collect();
     names
         .into_iter()
-        .filter_map(|name| Peer::look_at(folder, name).transpose())
+        .filter_map(|name| {
+            Peer::look_at(folder, name.clone(), known.get(name).cloned()).transpose()
+        })
         .collect()
 }
 
@@ -172,6 +195,16 @@ mod tests {
         fs::remove_file(&file).unwrap();
         fs::write(&file, "").unwrap();
         assert!(old.leads().unwrap() && Presence::is_served(folder.path()).unwrap());
+    }
+
+    #[test]
+    fn a_peer_whose_file_is_deleted_still_counts_while_it_lives() {
+        let folder = tempfile::tempdir().unwrap();
+        let [host, peer] = [(); 2].map(|()| Presence::join(folder.path()).unwrap());
+        assert_eq!(host.peers().unwrap().len(), 1);
+        fs::remove_dir_all(peer.path()).unwrap();
+        assert!(host.peers().unwrap()[0].is_alive);
+        assert!(host.path().join(&host.name).exists());
     }
 
     #[test]

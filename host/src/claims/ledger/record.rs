@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{BoundClaim, ClaimUid, Digest, Prepared, RepeatReason};
+use crate::model::{BoundClaim, ClaimUid, Digest, DriverLimits, Prepared, RepeatReason};
 
 /// Rises only for a change that an older host could not safely ignore.
 pub(super) const FORMAT: u32 = 1;
@@ -40,6 +40,9 @@ pub struct Record {
     /// The IDs that the kubelet was given.
     pub cdi_ids: Vec<String>,
     pub state: Option<String>,
+    /// The limits of the driver's entry at the time. Its version may need them to undo the claim.
+    #[serde(default, skip_serializing_if = "DriverLimits::is_empty")]
+    pub limits: DriverLimits,
     /// What a later release wrote and this one does not know.
     #[serde(skip)]
     pub unknown: Option<Value>,
@@ -59,6 +62,7 @@ impl Record {
             prepared: Prepared::default(),
             cdi_ids: Vec::new(),
             state: None,
+            limits: DriverLimits::default(),
             unknown: None,
         }
     }

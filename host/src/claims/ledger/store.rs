@@ -22,7 +22,7 @@ pub struct LastGood {
     pub version: Digest,
     /// Tells apart the configs of several hosts on one node.
     pub instance: String,
-    #[serde(default, skip_serializing_if = "sets_none")]
+    #[serde(default, skip_serializing_if = "DriverLimits::is_empty")]
     pub limits: DriverLimits,
 }
 
@@ -35,10 +35,6 @@ impl LastGood {
             limits: guest.limits,
         }
     }
-}
-
-fn sets_none(limits: &DriverLimits) -> bool {
-    *limits == DriverLimits::default()
 }
 
 /// One driver's kept versions. Files are named by their digest, which reading verifies. All its

@@ -192,12 +192,14 @@ pub fn prepared(
 /// Parses the JSON parts of one answer. Parsed JSON can be a hundred times the size of its text.
 struct JsonReader {
     bytes_left: usize,
+    setting: &'static str,
 }
 
 impl JsonReader {
     fn new(limits: &Limits) -> Self {
         Self {
             bytes_left: limits.answer_size.saturating_mul(8),
+            setting: limits.answer_size_setting(),
         }
     }
 
@@ -210,8 +212,12 @@ impl JsonReader {
             b'[' | b',' => 64,
             _ => 1,
         });
-        self.bytes_left = (self.bytes_left.checked_sub(parsed_size.sum()))
-            .context("the answer holds too many JSON values; raise --max-answer-size")?;
+        self.bytes_left = (self.bytes_left.checked_sub(parsed_size.sum())).with_context(|| {
+            format!(
+                "the answer holds too many JSON values; raise {}",
+                self.setting
+            )
+        })?;
         let object: JsonObject = serde_json::from_str(text).context("not a JSON object")?;
         ensure!(
             object.values().all(|value| depth(value) < MAX_JSON_DEPTH),

@@ -38,6 +38,10 @@ impl CallClock {
         state.usage = ThreadUsage::now();
     }
 
+    pub fn set_deadline(&self, limit: Duration) {
+        lock(&self.0).deadline = Instant::now() + limit;
+    }
+
     /// Whether the call must end. Only the call's own thread may ask.
     pub fn is_up(&self) -> bool {
         self.left().is_zero() && {

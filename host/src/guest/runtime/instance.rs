@@ -37,7 +37,7 @@ pub struct TimeLimit(Duration, &'static str);
 
 impl TimeLimit {
     pub fn for_call(limits: &Limits) -> Self {
-        Self(limits.call_time, "--max-call-time")
+        Self(limits.call_time, limits.call_time_setting())
     }
 
     pub fn for_decision(limits: &Limits) -> Self {
@@ -62,7 +62,7 @@ pub fn store(turn: &Turn, name: Arc<str>, memory: Arc<Lease>) -> Store<InstanceS
         limiter: Limiter {
             lease: memory,
             clock: turn.clock.clone(),
-            max_memory: turn.limits().memory,
+            limits: *turn.limits(),
             memory: 0,
             table_elements: 0,
         },
@@ -130,9 +130,10 @@ fn broken_limit(
         // wasmtime has no public error type for a value that is too large. So the size limit is
         // named after each of its remaining errors, of which that is the likeliest.
         None => Some(format!(
-            "{}; what a guest hands over has a size limit of {} (--max-answer-size)",
+            "{}; what a guest hands over has a size limit of {} ({})",
             error_line(error),
-            format_size(limits.answer_size)
+            format_size(limits.answer_size),
+            limits.answer_size_setting()
         )),
     }
 }
@@ -145,7 +146,7 @@ struct OverMemoryLimit(String);
 struct Limiter {
     lease: Arc<Lease>,
     clock: Arc<CallClock>,
-    max_memory: usize,
+    limits: Limits,
     memory: usize,
     table_elements: usize,
 }
@@ -159,10 +160,13 @@ impl ResourceLimiter for Limiter {
         own_max: Option<usize>,
     ) -> wasmtime::Result<bool> {
         let total = self.memory.saturating_add(desired.saturating_sub(current));
-        if total > self.max_memory {
-            let limit = format_size(self.max_memory);
+        if total > self.limits.memory {
+            let (limit, setting) = (
+                format_size(self.limits.memory),
+                self.limits.memory_setting(),
+            );
             return Err(OverMemoryLimit(format!(
-                "it needs more than the memory limit of {limit} (--max-memory)"
+                "it needs more than the memory limit of {limit} ({setting})"
             ))
             .into());
         }

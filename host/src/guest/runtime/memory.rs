@@ -84,9 +84,10 @@ impl MemoryPool {
             holder.owner.clone(),
         );
         let own = || holders.values().filter(|holder| holder.owner == owner);
-        // A third stays out of any one driver's reach, so that it cannot stall the others.
+        // Some memory stays out of any one driver's reach, so that it cannot stall the others. The share
+        // is always above one call's limit, or else the driver's calls could not run side by side.
         let largest_limit = own().filter_map(|holder| holder.limit).max();
-        let share = (self.total / 3 * 2).max(largest_limit.unwrap_or(bytes));
+        let share = (self.total / 3 * 2).max(self.total.midpoint(largest_limit.unwrap_or(bytes)));
         let is_safe = all_can_finish(holders.values(), self.total) && all_can_finish(own(), share);
         if !is_safe {
             holders.entry(id).and_modify(|holder| holder.held = before);
@@ -193,6 +194,16 @@ mod tests {
         assert!(gets(&pool.lease("other".into(), Some(100)), 100));
         drop(a);
         assert!(gets(&c, 100));
+    }
+
+    #[test]
+    fn small_calls_run_side_by_side_under_the_highest_limit_that_a_driver_may_have() {
+        let pool = MemoryPool::new(300);
+        let calls = ["a", "b"]
+            .repeat(8)
+            .into_iter()
+            .map(|owner| pool.lease(owner.into(), Some(200)));
+        assert!(calls.collect::<Vec<_>>().iter().all(|call| gets(call, 5)));
     }
 
     #[test]

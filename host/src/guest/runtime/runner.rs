@@ -4,7 +4,7 @@
 //! driver has its own bounded queue for those threads, and a call that waits in it holds none.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -38,8 +38,9 @@ struct Queue {
     places: Semaphore,
     /// How many turns are held by threads that are blocked in the kernel.
     blocked: watch::Sender<usize>,
-    /// What the last call used, which the next one reserves before it takes a thread.
-    expected_memory: AtomicUsize,
+    /// What the last few calls used. The next one reserves the least of that before it takes a thread,
+    /// so that one large call does not make the small ones after it hold memory that they never use.
+    recent_memory: Mutex<[usize; 4]>,
 }
 
 /// The queues in use. A blocked thread keeps its queue, so a reload cannot pile up such threads.
@@ -66,7 +67,7 @@ impl Queues {
                 turns: Arc::new(Semaphore::new(limits.concurrent_calls)),
                 places: Semaphore::new(MAX_QUEUED_CALLS),
                 blocked: watch::Sender::new(0),
-                expected_memory: AtomicUsize::new(0),
+                recent_memory: Mutex::default(),
             })
         });
         *known = Arc::downgrade(&queue);
@@ -81,6 +82,20 @@ impl Queues {
 impl Runner {
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// The same queue, with room for a call that was meant to run under `other`.
+    pub fn allowing(&self, other: &Limits) -> Self {
+        let limits = Limits {
+            call_time: self.limits.call_time.max(other.call_time),
+            memory: self.limits.memory.max(other.memory),
+            answer_size: self.limits.answer_size.max(other.answer_size),
+            ..self.limits
+        };
+        Self {
+            limits,
+            ..self.clone()
+        }
     }
 
     /// Waits for the right to make one call. Dropping the future gives up the place in the queue.
@@ -105,10 +120,10 @@ impl Runner {
             .memory
             .lease(queue.owner.clone(), Some(self.limits.memory));
         let expected = || {
-            queue
-                .expected_memory
-                .load(Ordering::Relaxed)
-                .min(self.limits.memory)
+            lock(&queue.recent_memory)
+                .iter()
+                .copied()
+                .fold(self.limits.memory, usize::min)
         };
         memory.reserve(expected).await;
         Ok(Turn {
@@ -144,14 +159,15 @@ impl Turn {
         work: impl FnOnce(&Self) -> Result<T, GuestError> + Send + 'static,
     ) -> Result<T, GuestError> {
         let (queue, clock) = (self.runner.queue.clone(), self.clock.clone());
+        // The turn may have been taken long ago, and the thread may be slow to start the clock itself.
+        clock.set_deadline(self.limits().call_time);
         let span = tracing::Span::current();
         let mut thread = tokio::task::spawn_blocking(move || {
             self.clock.start(self.limits().call_time);
             let result = span.in_scope(|| work(&self));
-            self.runner
-                .queue
-                .expected_memory
-                .store(self.memory.used(), Ordering::Relaxed);
+            let mut recent = lock(&self.runner.queue.recent_memory);
+            recent.rotate_right(1);
+            recent[0] = self.memory.used();
             result
         });
         let (answer, answered) = oneshot::channel();
@@ -211,6 +227,16 @@ mod tests {
             .await
             .unwrap();
         assert!(reloaded.turn().await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn one_large_call_makes_no_later_call_reserve_memory() {
+        let runtime = Arc::new(Runtime::new(Limits::default()).unwrap());
+        let runner = Queues::default().runner(&runtime, "a", "", runtime.limits);
+        let large = |turn: &Turn| Ok(turn.memory.grow(turn.limits().memory, &turn.clock));
+        assert!(runner.turn().await.unwrap().run(large).await.unwrap());
+        let turns: Vec<_> = (0..8).map(|_| runner.turn().now_or_never()).collect();
+        assert!(turns.iter().all(|turn| matches!(turn, Some(Ok(_)))));
     }
 
     #[tokio::test]

@@ -131,8 +131,9 @@ impl Files<'_> {
         match bytes <= limit {
             true => Ok(()),
             false => Err(FileError::Invalid(format!(
-                "it is larger than the limit of {} (--max-answer-size)",
-                format_size(limit)
+                "it is larger than the limit of {} ({})",
+                format_size(limit),
+                self.call.limits.answer_size_setting()
             ))),
         }
     }
