@@ -48,6 +48,7 @@ mod edits;
 mod error;
 mod export;
 pub mod glob;
+pub mod helper;
 mod inventory;
 pub mod ledger;
 pub mod log;

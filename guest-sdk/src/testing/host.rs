@@ -174,6 +174,7 @@ impl<D: Driver> TestHost<D> {
         let grants = &self.description.grants;
         Call {
             readable: [&grants.read[..], &grants.write].concat(),
+            optional_grants: grants.optional.clone(),
             other_claims: self.ledger.clone(),
             time_limit: self.time_limit,
             ..Call::default()
@@ -183,6 +184,7 @@ impl<D: Driver> TestHost<D> {
     fn changing(&self) -> Call {
         Call {
             writable: self.description.grants.write.clone(),
+            may_change: true,
             may_save: self.context.api == Api::Dra,
             ..self.reading()
         }

@@ -15,6 +15,8 @@ thread_local!(pub(super) static CALL: RefCell<Option<Call>> = const { RefCell::n
 pub(super) struct Call {
     pub readable: Vec<String>,
     pub writable: Vec<String>,
+    pub optional_grants: std::collections::BTreeMap<&'static str, Vec<crate::Value>>,
+    pub may_change: bool,
     pub may_save: bool,
     pub saved: Option<String>,
     pub other_claims: Vec<Claim>,

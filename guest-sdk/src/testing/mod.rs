@@ -5,11 +5,13 @@
 //! operations to the grants that it asks for. Its edits and devices are not judged: `wasdra check`
 //! does that, with the real host. The [crate's front page](crate) has an example.
 
+pub(crate) mod helper;
 mod host;
 pub(crate) mod imports;
 mod tree;
 pub(crate) mod wait;
 
+pub use helper::FakeHelper;
 pub use host::TestHost;
 pub use tree::FakeNode;
 

@@ -6,6 +6,7 @@
 mod convert;
 pub mod driver;
 mod files;
+pub(crate) mod helper;
 pub(crate) mod imports;
 pub mod policy;
 mod resume;

@@ -95,6 +95,7 @@ impl AgentOptions {
                 .chain(&always)
                 .cloned()
                 .collect(),
+            may_reach_helpers: true,
             limits: self.limits,
         })
     }

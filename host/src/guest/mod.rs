@@ -45,6 +45,8 @@ pub struct SandboxOptions {
     pub compiler: Option<PathBuf>,
     /// The host's own state, sockets, credentials and CDI folders, which no grant reaches.
     pub protected: Vec<PathBuf>,
+    /// Whether calls may connect to helpers. If not, only recorded calls are answered.
+    pub may_reach_helpers: bool,
     pub limits: Limits,
 }
 
@@ -56,6 +58,7 @@ impl Default for SandboxOptions {
             precompiled_dir: None,
             compiler: None,
             protected: Vec::new(),
+            may_reach_helpers: true,
             limits: Limits::default(),
         }
     }
@@ -121,6 +124,14 @@ impl Sandbox {
     pub fn inspector(&self) -> Inspector {
         let root = self.environment.backends.files.clone();
         Inspector::new(root, self.limits().answer_size)
+    }
+
+    /// Like [`Self::with_stand_ins`], but it asks real helpers whatever changes nothing, and records that.
+    pub fn capturing(&self, empty_folder: &Path) -> Result<Arc<Self>> {
+        let mut sandbox = self.clone();
+        Arc::make_mut(&mut sandbox.environment).backends =
+            self.environment.backends.capturing(empty_folder)?;
+        Ok(Arc::new(sandbox))
     }
 
     /// Makes the stand-ins' folder usable as a host root of its own. It blocks.

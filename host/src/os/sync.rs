@@ -59,6 +59,18 @@ impl SharedFlush {
     }
 }
 
+/// Runs `work` on this thread, which must be one that may block. `None` means that time ran out.
+pub fn block_within<T>(
+    limit: std::time::Duration,
+    work: impl Future<Output = T>,
+) -> anyhow::Result<Option<T>> {
+    // A runtime of its own keeps the work's I/O off the async thread.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    Ok(runtime.block_on(async { tokio::time::timeout(limit, work).await.ok() }))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -104,6 +104,8 @@ impl SubjectArgs {
             precompiled_dir,
             compiler: crate::cli::compile::compiler_program(),
             protected: HOST_FOLDERS.map(PathBuf::from).into(),
+            // Without --grants a guest gets what it asks for, and could name any socket.
+            may_reach_helpers: entry.grants.is_some(),
             limits,
         };
         Ok(Subject {

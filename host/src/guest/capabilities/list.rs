@@ -105,6 +105,10 @@ macro_rules! capabilities {
                 Ok(Self { $($($name: <$backend>::stand_in(&self.$name, folder)?,)?)* })
             }
 
+            fn capturing(&self, folder: &Path) -> Result<Self> {
+                Ok(Self { $($($name: <$backend>::capturing(&self.$name, folder)?,)?)* })
+            }
+
             fn finish_capture(&self) -> Result<()> {
                 $($(<$backend>::finish_capture(&self.$name)?;)?)*
                 Ok(())

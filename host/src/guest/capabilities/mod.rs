@@ -14,6 +14,7 @@ pub mod device_nodes;
 pub mod env;
 pub mod files;
 pub mod groups;
+pub mod helpers;
 pub mod hooks;
 pub mod labels;
 pub mod log;
@@ -53,6 +54,7 @@ list::capabilities! {
     hooks: hooks::Hooks { grant hooks: hooks::HookGrant, }
     groups: groups::Groups { grant groups: u32, }
     labels: labels::Labels { grant labels: String, }
+    helpers: helpers::Helpers { grant helpers: helpers::HelperGrant, backend: helpers::HelperSockets, }
 }
 
 /// One thing that a guest can do. A value of the type holds what one driver is granted of it.
@@ -112,6 +114,11 @@ pub trait Backend: Clone {
     /// A replacement through which no guest can change the machine. It keeps its files in `folder`.
     fn stand_in(&self, _folder: &Path) -> Result<Self> {
         Ok(self.clone())
+    }
+
+    /// A stand-in for `capture`, which keeps in `folder` what it learns of the machine.
+    fn capturing(&self, folder: &Path) -> Result<Self> {
+        self.stand_in(folder)
     }
 
     /// Completes a stand-in's files, so that a sandbox with its folder as the host root replays them.

@@ -31,7 +31,7 @@ pub async fn capture(subject: &Subject, folder: &Path) -> Result<Captured> {
         "{} is not empty; name a new folder",
         folder.display()
     );
-    let copying = subject.in_sandbox(subject.sandbox.with_stand_ins(folder)?);
+    let copying = subject.in_sandbox(subject.sandbox.capturing(folder)?);
     let version = copying.driver(&loaded, NODE_NAME.parse()?, BOOT_ID).await?;
     let devices = direct::offered(&direct::discover(&version).await?);
     for device in devices.chunks(1) {

@@ -108,6 +108,14 @@ impl<'a> Files<'a> {
         })
     }
 
+    /// Like [`Self::new`], on the host root itself even where guests work on a copy of it.
+    pub fn on_original(call: &'a Call) -> Result<Self, FileError> {
+        Ok(Self {
+            tree: &*call.environment.backends.files.original,
+            ..Self::new(call)?
+        })
+    }
+
     /// Finds where `path` leads, whatever the grants say. With `follow`, a link at its end is resolved too.
     pub fn walk(&self, path: &str, follow: bool) -> Result<Place, FileError> {
         if !path.starts_with('/') || path.len() > MAX_PATH_BYTES || path.contains('\0') {

@@ -210,6 +210,12 @@ impl Place {
         self.found.as_ref().map_err(FileError::from)
     }
 
+    /// A handle that names the very file that the walk found, without opening it.
+    pub fn handle(&self) -> Result<File, FileError> {
+        self.metadata()?;
+        self.require_same_file(open_at(&self.folder, self.name(), HANDLE)?)
+    }
+
     /// Opens the very file that the walk found.
     pub fn open(&self, access: OFlags) -> Result<File, FileError> {
         let flags = access | OFlags::NONBLOCK | OFlags::NOCTTY;
@@ -217,7 +223,7 @@ impl Place {
         #[cfg(target_os = "linux")]
         {
             use std::os::fd::AsRawFd;
-            let handle = self.require_same_file(open_at(&self.folder, self.name(), HANDLE)?)?;
+            let handle = self.handle()?;
             let by_handle = format!("/proc/self/fd/{}", handle.as_raw_fd());
             match rustix::fs::open(by_handle, flags | OFlags::CLOEXEC, Mode::empty()) {
                 Err(rustix::io::Errno::NOENT) => {}

@@ -7,11 +7,15 @@ mod made_up;
 pub use copy::CopiedTree;
 pub use made_up::MadeUpTree;
 
+use crate::guest::capabilities::helpers::RECORDING_FILE;
+
 /// A file at the top of a made-up tree, which lists the regular files that stand for device nodes.
 const DEVICES_FILE: &str = ".wasdra-devices.json";
 /// Keeps an empty folder in git.
 const KEEP_FILE: &str = ".wasdra-keep";
 
 fn is_bookkeeping(path: &[String]) -> bool {
-    path == [DEVICES_FILE] || path.last().is_some_and(|name| name == KEEP_FILE)
+    path == [DEVICES_FILE]
+        || path == [RECORDING_FILE]
+        || path.last().is_some_and(|name| name == KEEP_FILE)
 }
