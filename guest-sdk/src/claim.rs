@@ -133,13 +133,13 @@ impl AllocatedDevice {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn config<T: DeserializeOwned>(&self) -> Result<T> {
-        self.read_config(None)
+        self.read_config(|_| true)
     }
 
     /// Like [`config`](Self::config()), from one source only. Read from [`ConfigSource::Class`]
     /// whatever a claim's author must not override.
     pub fn config_from<T: DeserializeOwned>(&self, source: ConfigSource) -> Result<T> {
-        self.read_config(Some(source))
+        self.read_config(|entry| entry.source == source)
     }
 
     /// How much of a [shared capacity](Device::shared_capacity) the scheduler gave this claim.
@@ -148,13 +148,19 @@ impl AllocatedDevice {
         amount.as_str()?.parse().ok()
     }
 
-    fn read_config<T: DeserializeOwned>(&self, source: Option<ConfigSource>) -> Result<T> {
-        // The field goes into the message, or the host would look for it in the settings.
-        let explain =
-            |error| Error::new(format!("parameters of request {}: {error}", self.request));
+    /// Puts the field into the message, or the host would look for it in the settings.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        Error::new(format!("parameters of request {}: {error}", self.request))
+    }
+
+    pub(crate) fn read_config<T: DeserializeOwned>(
+        &self,
+        applies: impl Fn(&Config) -> bool,
+    ) -> Result<T> {
+        let explain = |error| self.explain(error);
         let mut merged = Object::new();
         for entry in &self.config {
-            if source.is_none_or(|source| source == entry.source) {
+            if applies(entry) {
                 match &entry.parameters {
                     Value::Object(parameters) => merge(&mut merged, parameters),
                     _ => return Err(explain(Error::new("expected an object"))),

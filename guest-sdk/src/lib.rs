@@ -65,6 +65,7 @@ pub mod sysfs;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 pub mod wait;
+mod validate;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod wasm;
@@ -87,6 +88,7 @@ pub use prepared::{DeviceStatus, Prepared, PreparedDevice};
 pub use quantity::Quantity;
 pub use serde_json::{self, Value, json};
 pub use setup::Setup;
+pub use validate::{ConfigKind, Validate};
 
 /// A JSON object.
 pub type Object = serde_json::Map<String, Value>;
@@ -101,4 +103,5 @@ pub mod prelude {
         Selection, TaintEffect, Value, bail, export, json, ledger, log, names, node, sysfs,
     };
     pub use crate::{Setup, export_setup, wait};
+    pub use crate::{ConfigKind, Validate, export_validate};
 }

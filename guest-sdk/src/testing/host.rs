@@ -191,6 +191,14 @@ impl<D: Driver> TestHost<D> {
     }
 }
 
+impl<D: crate::Validate> TestHost<D> {
+    /// Calls `validate` on one entry of parameters, with nothing of the node in reach.
+    pub fn validate(&self, source: ConfigSource, parameters: Value) -> Result<()> {
+        let config = Config { source, parameters };
+        during(Call::default(), || self.driver()?.validate(&config)).0
+    }
+}
+
 /// Runs `work` under the call's rules, and also gives the state that it saved.
 fn during<T>(call: Call, work: impl FnOnce() -> T) -> (T, Option<String>) {
     CALL.set(Some(Call {

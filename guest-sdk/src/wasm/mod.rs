@@ -12,6 +12,7 @@ pub mod policy;
 mod resume;
 pub mod setup;
 pub(crate) mod wait;
+pub mod validate;
 
 /// What both worlds have. Generating each world whole would define `identity`'s macros twice, so
 /// the worlds are generated in parts, which merge when the module becomes a component.

@@ -20,6 +20,7 @@ pub mod labels;
 pub mod log;
 pub mod mounts;
 pub mod wait;
+mod validate;
 pub mod wasi;
 
 use std::cell::OnceCell;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
-use wasmtime::component::{Component, Linker};
+use wasmtime::component::{Component, InstancePre, Linker};
 
 use super::bindings::driver::DriverPre;
 use super::bindings::policy::PolicyPre;
@@ -134,6 +134,14 @@ impl Compiled {
     /// The version of `wasdra:guest` that the module was built against.
     pub fn wit_version(&self) -> &str {
         &self.code.wit_version
+    }
+
+    /// What a driver's instances are made from, for calling an optional export.
+    pub(in crate::guest) fn driver_instance(&self) -> Option<&InstancePre<InstanceState>> {
+        match &self.code.linked {
+            Linked::Driver(pre) => Some(pre.instance_pre()),
+            Linked::Policy(_) => None,
+        }
     }
 
     /// Has the guest check its settings and say what it needs. It reaches no file meanwhile.

@@ -17,6 +17,7 @@ mod subject;
 mod sysfs;
 mod trace;
 mod undo;
+mod validate;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -76,6 +77,7 @@ pub async fn check(subject: &Subject, options: &CheckOptions) -> Result<Report> 
         )
     };
     if let Some(loaded) = report.run_and_keep(&LOAD, subject.load(), summary).await {
+        validate::check(subject, &loaded, options.claim_config.as_ref(), &mut report).await;
         match loaded.compiled.world() {
             World::Driver => driver::check(subject, &loaded, options, &mut report).await?,
             World::Policy => policy::check(subject, &loaded, &mut report).await?,
