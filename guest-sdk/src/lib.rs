@@ -41,6 +41,7 @@
 #![deny(missing_docs)]
 
 mod claim;
+pub mod cluster;
 mod description;
 mod device;
 mod driver;

@@ -59,6 +59,13 @@ pub fn parse_taint(text: &str) -> Option<(&str, &str, &str)> {
     is_valid.then_some((key, value, effect))
 }
 
+/// Whether a granted prefix covers a label. A prefix without a slash is a whole domain:
+/// `example.com` does not cover `example.com.evil.org/x`.
+pub fn label_prefix_covers(prefix: &str, key: &str) -> bool {
+    key.strip_prefix(prefix)
+        .is_some_and(|rest| prefix.contains('/') || rest.is_empty() || rest.starts_with('/'))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,12 +5,14 @@
 //! operations to the grants that it asks for. Its edits and devices are not judged: `wasdra check`
 //! does that, with the real host. The [crate's front page](crate) has an example.
 
+pub(crate) mod cluster;
 pub(crate) mod helper;
 mod host;
 pub(crate) mod imports;
 mod tree;
 pub(crate) mod wait;
 
+pub use cluster::FakeCluster;
 pub use helper::FakeHelper;
 pub use host::TestHost;
 pub use tree::FakeNode;

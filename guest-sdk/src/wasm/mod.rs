@@ -3,6 +3,7 @@
 // The bindings implement the canonical ABI, which passes raw pointers.
 #![allow(unsafe_code)]
 
+pub(crate) mod cluster;
 mod convert;
 pub mod driver;
 mod files;

@@ -9,7 +9,8 @@ use futures::future::BoxFuture;
 
 use crate::cluster::Cluster;
 use crate::model::{
-    Api, Claim, ClaimRef, ClaimSource, ClaimUid, DeviceStatus, DriverName, FetchError,
+    Api, Claim, ClaimRef, ClaimSource, ClaimUid, DeviceStatus, DriverName, FactSource, FetchError,
+    FixedFacts, NodeName,
 };
 
 pub enum Backend {
@@ -39,6 +40,15 @@ impl Backend {
             Self::Cluster(cluster) | Self::Publisher(cluster) => Arc::new(cluster.clone()),
             Self::NoCluster(why) => Arc::new(NoClaims(why.clone())),
             Self::Claims(claims) => claims.clone(),
+        }
+    }
+
+    pub(super) fn facts(&self, node: &NodeName) -> Arc<dyn FactSource> {
+        match self {
+            Self::Cluster(cluster) => cluster.facts(Some(node.clone())),
+            Self::Publisher(cluster) => cluster.facts(None),
+            Self::NoCluster(why) => Arc::new(FixedFacts(Err(why.clone()))),
+            Self::Claims(_) => Arc::new(FixedFacts::no_cluster()),
         }
     }
 

@@ -75,8 +75,9 @@ impl Agent {
         problems: Problems,
     ) -> Result<Arc<Self>> {
         let (own, is_publisher) = (options.clone(), backend.is_publisher());
+        let facts = backend.facts(&options.node_name);
         let (sandbox, boot_id) = blocking(move || {
-            let sandbox = own.sandbox()?;
+            let sandbox = own.sandbox(facts)?;
             let boot_id = own
                 .boot_id
                 .map_or_else(|| NodeIdentity::read_boot_id(&own.host_root), Ok);

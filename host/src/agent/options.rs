@@ -11,7 +11,7 @@ use crate::agent::labels::LabelArgs;
 use crate::guest::source::Fetcher;
 use crate::guest::source::oci::RegistryArgs;
 use crate::guest::{Sandbox, SandboxOptions};
-use crate::model::{Limits, NodeName, PodUid};
+use crate::model::{FactSource, Limits, NodeName, PodUid};
 
 /// All that stays fixed while a host runs.
 #[derive(Clone)]
@@ -67,7 +67,7 @@ impl AgentOptions {
         }
     }
 
-    pub(super) fn sandbox(&self) -> Result<Arc<Sandbox>> {
+    pub(super) fn sandbox(&self, facts: Arc<dyn FactSource>) -> Result<Arc<Sandbox>> {
         if let Some(sandbox) = &self.sandbox {
             return Ok(sandbox.clone());
         }
@@ -96,6 +96,7 @@ impl AgentOptions {
                 .cloned()
                 .collect(),
             may_reach_helpers: true,
+            facts,
             limits: self.limits,
         })
     }

@@ -111,7 +111,7 @@ impl Cluster {
     ) -> Result<Response<Body>, ApiError> {
         let body = body.map(Value::to_string).unwrap_or_default();
         // A Node's status is large, and the host never reads it.
-        let accept = if path.starts_with(NODES) {
+        let accept = if path.starts_with(NODES.trim_end_matches('/')) {
             ONLY_METADATA
         } else {
             JSON

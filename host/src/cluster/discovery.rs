@@ -111,6 +111,6 @@ impl Cluster {
 }
 
 /// Managed clusters write `34+`.
-fn minor_version(info: &Value) -> Option<u32> {
+pub(super) fn minor_version(info: &Value) -> Option<u32> {
     text(&info["minor"]).trim_end_matches('+').parse().ok()
 }

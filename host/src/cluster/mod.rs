@@ -7,11 +7,13 @@ mod claims;
 mod client;
 mod discovery;
 mod events;
+mod facts;
 mod node;
 mod publisher;
 mod slices;
 mod status;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -29,6 +31,8 @@ pub use status::{Condition, ConditionTarget};
 pub struct Cluster {
     client: kube::Client,
     served: Arc<tokio::sync::Mutex<Option<discovery::ServerVersions>>>,
+    /// Whether the server keeps the fields of each feature gate, as far as publishers have seen.
+    features: tokio::sync::watch::Sender<BTreeMap<&'static str, bool>>,
 }
 
 impl Cluster {
@@ -39,6 +43,7 @@ impl Cluster {
         Ok(Self {
             client: blocking(move || client::build(kubeconfig)).await?,
             served: Arc::default(),
+            features: Default::default(),
         })
     }
 

@@ -64,11 +64,15 @@ impl Rescan {
         // A swap's discovery may be older than a change that the previous guest's loop has taken.
         let previous = std::mem::replace(&mut self.guest, Arc::downgrade(guest));
         let is_swapped = !previous.ptr_eq(&self.guest) && !catalog.inventory.watch.is_empty();
+        let changed = async {
+            tokio::select! {
+                () = self.watch.changed() => {}
+                () = guest.calls.fact_changed() => {}
+            }
+        };
         if is_swapped
             || watch_began == Ok(true)
-            || tokio::time::timeout(interval, self.watch.changed())
-                .await
-                .is_ok()
+            || tokio::time::timeout(interval, changed).await.is_ok()
         {
             sleep(SETTLE).await;
         }

@@ -25,8 +25,8 @@ pub use runtime::policy::{Action, Decision, PolicyClaim, PolicyEvent, PolicyGues
 pub use runtime::runner::{MAX_QUEUED_CALLS, Runner, Turn};
 
 use crate::guest::source::Module;
-use crate::model::Limits;
 use crate::model::text::one_line;
+use crate::model::{FactSource, FixedFacts, Limits};
 use capabilities::{Backend, Environment};
 use runtime::engine::Runtime;
 use runtime::loader::Loader;
@@ -47,6 +47,8 @@ pub struct SandboxOptions {
     pub protected: Vec<PathBuf>,
     /// Whether calls may connect to helpers. If not, only recorded calls are answered.
     pub may_reach_helpers: bool,
+    /// What guests learn of the cluster.
+    pub facts: Arc<dyn FactSource>,
     pub limits: Limits,
 }
 
@@ -59,6 +61,7 @@ impl Default for SandboxOptions {
             compiler: None,
             protected: Vec::new(),
             may_reach_helpers: true,
+            facts: Arc::new(FixedFacts::no_cluster()),
             limits: Limits::default(),
         }
     }

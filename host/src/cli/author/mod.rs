@@ -1,6 +1,7 @@
 //! Commands that try a guest without a cluster.
 
 mod check;
+mod cluster;
 mod inspect;
 
 use std::path::PathBuf;
@@ -74,6 +75,8 @@ pub struct SubjectArgs {
     #[arg(long, env = "WASDRA_PRECOMPILED_DIR", value_name = "DIR")]
     precompiled_dir: Option<PathBuf>,
     #[command(flatten)]
+    cluster: cluster::ClusterFlags,
+    #[command(flatten)]
     registry: RegistryFlags,
     #[command(flatten)]
     limits: LimitArgs,
@@ -87,6 +90,7 @@ impl SubjectArgs {
             host_root,
             cache_dir,
             precompiled_dir,
+            cluster,
             registry,
             limits,
         } = self;
@@ -106,6 +110,7 @@ impl SubjectArgs {
             protected: HOST_FOLDERS.map(PathBuf::from).into(),
             // Without --grants a guest gets what it asks for, and could name any socket.
             may_reach_helpers: entry.grants.is_some(),
+            facts: cluster.facts(),
             limits,
         };
         Ok(Subject {

@@ -19,7 +19,7 @@ use crate::cluster::slices::{FieldSupport, Step, StoredSlice, to_wire};
 use crate::cluster::{Cluster, text};
 use crate::os::backoff::jittered;
 
-const LONGEST_WATCH: Duration = Duration::from_secs(600);
+pub const LONGEST_WATCH: Duration = Duration::from_secs(600);
 /// The server sends a bookmark each minute. A watch that is silent for longer may hang on a proxy
 /// that answers keep-alives but has lost the server, so it is opened again.
 const LONGEST_SILENCE: Duration = Duration::from_secs(70);
@@ -223,7 +223,7 @@ fn is_newer(slice: &StoredSlice, known: &StoredSlice) -> bool {
 }
 
 /// The JSON lines of a watch. They end with the body, or after `longest_silence` without data.
-fn events<B>(body: B, longest_silence: Duration) -> BoxStream<'static, Result<Value, ApiError>>
+pub fn events<B>(body: B, longest_silence: Duration) -> BoxStream<'static, Result<Value, ApiError>>
 where
     B: hyper::body::Body<Data = bytes::Bytes> + Unpin + Send + 'static,
     B::Error: Into<anyhow::Error> + Send,

@@ -135,6 +135,7 @@ impl Reconciler {
             }
         };
         self.reporter.dropped_fields(&cache.support);
+        self.owned.cluster.note_features(&cache.support);
         self.reporter
             .progress(plan.refused.is_empty(), cache.slice_count());
         if !plan.refused.is_empty() {

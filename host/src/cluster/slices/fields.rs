@@ -109,6 +109,16 @@ impl FieldSupport {
         by_gate
     }
 
+    /// For each gate with a field that has been tried, whether the server keeps its fields.
+    pub fn by_gate(&self) -> BTreeMap<&'static str, bool> {
+        let kept = self.kept.iter().map(|path| (path, true));
+        // These come last and so win: a slice from before a gate was turned off keeps its fields.
+        let dropped = self.dropped.iter().map(|path| (path, false));
+        (kept.chain(dropped))
+            .filter_map(|(path, is_kept)| Some((gate(path)?, is_kept)))
+            .collect()
+    }
+
     /// Takes out of `value`, which lies at `path`, what the server would drop or refuse.
     pub fn strip(&self, value: &mut Value, path: &str) {
         retain(value, path, &mut |path, value| {

@@ -8,7 +8,7 @@ macro_rules! capabilities {
     })*) => {
         /// What a guest asks for, or what the operator allows it. `wit/common.wit` explains the keys.
         #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-        #[serde(deny_unknown_fields, default)]
+        #[serde(deny_unknown_fields, default, rename_all = "camelCase")]
         pub struct Grants {
             $($(
                 #[serde(skip_serializing_if = "Vec::is_empty")]

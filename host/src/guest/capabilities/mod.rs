@@ -10,6 +10,7 @@ mod paths;
 mod pattern;
 
 pub mod claim_state;
+pub mod cluster;
 pub mod device_nodes;
 pub mod env;
 pub mod files;
@@ -56,6 +57,7 @@ list::capabilities! {
     groups: groups::Groups { grant groups: u32, }
     labels: labels::Labels { grant labels: String, }
     helpers: helpers::Helpers { grant helpers: helpers::HelperGrant, backend: helpers::HelperSockets, }
+    cluster: cluster::ClusterFacts { grant node_labels: String, backend: std::sync::Arc<dyn crate::model::FactSource>, }
 }
 
 /// One thing that a guest can do. A value of the type holds what one driver is granted of it.

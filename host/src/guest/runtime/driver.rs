@@ -137,6 +137,11 @@ impl DriverGuest {
         .await
     }
 
+    /// Returns once something that the guest has asked about the cluster has changed.
+    pub async fn fact_changed(&self) {
+        self.grants.fact_changed().await;
+    }
+
     /// Resolves node paths that the guest wants watched, and hands the real ones to `watch`, which
     /// may block on them too. A path need not exist yet. One that the guest may not see is left out.
     pub async fn watch_paths<T: Send + 'static>(

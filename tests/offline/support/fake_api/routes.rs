@@ -78,7 +78,8 @@ fn ok(json: Value) -> Answer {
 fn list(state: &mut State, seen: &Seen, resource: &str) -> Answer {
     let selector = parameter(seen, "fieldSelector");
     if parameter(seen, "watch") == "true" {
-        let since = parameter(seen, "resourceVersion").parse().unwrap_or(0);
+        let since = parameter(seen, "resourceVersion").parse();
+        let since = since.unwrap_or(state.store.revision);
         return Answer::Watch(state.store.watch(&selector, since));
     }
     let skip = parameter(seen, "continue").parse().unwrap_or(0);

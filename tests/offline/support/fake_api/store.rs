@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::SLICES;
+use super::{NODES, SLICES};
 
 /// Resource, namespace and name.
 type Key = [String; 3];
@@ -14,7 +14,7 @@ type Key = [String; 3];
 pub struct Store {
     objects: BTreeMap<Key, Value>,
     pub revision: u64,
-    /// Changes to slices with their revisions. Nothing else can be watched.
+    /// Changes to slices and Nodes with their revisions. Nothing else can be watched.
     history: Vec<(u64, Value)>,
     compacted: u64,
     watchers: Vec<(String, UnboundedSender<Value>)>,
@@ -93,7 +93,7 @@ impl Store {
     }
 
     fn announce(&mut self, resource: &str, change: &str, object: &Value) {
-        if resource == SLICES {
+        if [SLICES, NODES].contains(&resource) {
             let event = json!({"type": change, "object": object});
             self.watchers.retain(|(selector, sender)| {
                 !selects(selector, object) || sender.send(event.clone()).is_ok()

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::{Call, Capability, Grants};
 use crate::guest::runtime::answers::MAX_NOTES;
 use crate::guest::runtime::bindings::{device_types as wit, types};
+use crate::model::shared::names::label_prefix_covers as covers;
 use crate::model::text::quoted;
 use crate::model::{Inventory, is_dns_subdomain, is_label_key, is_label_value};
 
@@ -18,24 +19,13 @@ impl Capability for Labels {
     }
 
     fn remove_granted(asked: &mut Grants, granted: &Grants) {
-        asked.labels.retain(|asked| {
-            let start = if asked.contains('/') {
-                asked.clone()
-            } else {
-                format!("{asked}/")
-            };
-            !granted.labels.iter().any(|prefix| covers(prefix, &start))
-        });
+        asked
+            .labels
+            .retain(|prefix| !includes(&granted.labels, prefix));
     }
 
     fn new(grants: &Grants) -> Result<Self> {
-        for prefix in &grants.labels {
-            ensure!(
-                is_dns_subdomain(prefix.split_once('/').map_or(prefix, |(domain, _)| domain)),
-                "labels: {} is not a label prefix, such as example.com",
-                quoted(prefix)
-            );
-        }
+        check_prefixes("labels", &grants.labels)?;
         Ok(Self(grants.labels.clone()))
     }
 
@@ -66,8 +56,23 @@ impl Capability for Labels {
     }
 }
 
-/// A prefix without a slash is a whole domain: `example.com` does not cover `example.com.evil.org/x`.
-fn covers(prefix: &str, key: &str) -> bool {
-    key.strip_prefix(prefix)
-        .is_some_and(|rest| prefix.contains('/') || rest.is_empty() || rest.starts_with('/'))
+/// `key` names the grant in an error.
+pub(super) fn check_prefixes(key: &str, prefixes: &[String]) -> Result<()> {
+    for prefix in prefixes {
+        ensure!(
+            is_dns_subdomain(prefix.split_once('/').map_or(prefix, |(domain, _)| domain)),
+            "{key}: {} is not a label prefix, such as example.com",
+            quoted(prefix)
+        );
+    }
+    Ok(())
+}
+
+/// Whether the `granted` prefixes cover every label that `asked` does.
+pub(super) fn includes(granted: &[String], asked: &str) -> bool {
+    let start = match asked.contains('/') {
+        true => asked.to_owned(),
+        false => format!("{asked}/"),
+    };
+    granted.iter().any(|prefix| covers(prefix, &start))
 }
