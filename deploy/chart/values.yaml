@@ -99,6 +99,12 @@ resources:
     cpu: 10m
     memory: 32Mi
 
+# Containers that run beside the host, such as a driver's helper. An entry is a container, and may
+# also have `sockets`: the paths at which it listens, as `helpers` grants name them.
+sidecars: []
+# Containers that run to their end before the sidecars and the host start.
+initContainers: []
+
 # A driver with a `write` grant and a writable mount gets DAC_OVERRIDE and FOWNER without this.
 extraCapabilities: []
 extraArgs: []

@@ -7,6 +7,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
   shared        those of them that the publisher of shared pools runs
   devicePlugin  whether a driver uses the device plugin API
   labels        "nfd" or "node" if a guest may return labels, else ""
+  nodeLabels    whether a guest may read the Node's labels
   hostPaths     node path -> whether a guest may write there
   capabilities  those that the DaemonSet's container keeps
   surge         whether two pods may serve one node at once
@@ -16,6 +17,10 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 {{- $read := ternary (list "/sys") list .Values.topology -}}
 {{- $write := list -}}
 {{- $names := list -}}
+{{- $sidecarSockets := list -}}
+{{- range .Values.sidecars -}}
+  {{- $sidecarSockets = concat $sidecarSockets (.sockets | default list) -}}
+{{- end -}}
 {{- $capabilities := .Values.extraCapabilities | default list -}}
 {{- range $index, $entry := .Values.drivers -}}
   {{- $driver := deepCopy $entry -}}
@@ -67,6 +72,15 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
       {{- end -}}
     {{- end -}}
     {{- $write = concat $write (.write | default list) -}}
+    {{- /* Any other helper runs on the node. It makes its socket anew at each start, so the folder is mounted. */ -}}
+    {{- range .helpers -}}
+      {{- if not (has .socket $sidecarSockets) -}}
+        {{- $read = append $read (dir .socket) -}}
+      {{- end -}}
+    {{- end -}}
+    {{- if .nodeLabels -}}
+      {{- $_ := set $needs "nodeLabels" true -}}
+    {{- end -}}
     {{- if .labels -}}
       {{- $_ := set $needs "labels" $.Values.labels.target -}}
     {{- end -}}

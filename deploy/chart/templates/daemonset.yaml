@@ -1,5 +1,7 @@
 {{- $needs := include "wasdra.needs" . | fromJson -}}
 {{- $mounts := include "wasdra.hostMounts" . | fromJsonArray -}}
+{{- $socketFolders := include "wasdra.socketFolders" . | fromJson -}}
+{{- $initContainers := include "wasdra.initContainers" . | fromJsonArray -}}
 {{- $node := list . "node" -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -26,6 +28,10 @@ spec:
       {{- /* Longer than the 45 s that the kubelet gives a call in flight. */}}
       terminationGracePeriodSeconds: 60
       {{- include "wasdra.podSpec" . | trim | nindent 6 }}
+      {{- with $initContainers }}
+      initContainers:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       containers:
         - name: wasdra
           {{- /* The kubelet's folders belong to root. Their owner needs no capability. */}}
@@ -88,6 +94,9 @@ spec:
               recursiveReadOnly: IfPossible
               {{- end }}
             {{- end }}
+            {{- range $folder, $volume := $socketFolders }}
+            - {name: {{ $volume }}, mountPath: {{ print "/host" $folder | quote }}, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -99,6 +108,12 @@ spec:
         - name: {{ quote .name }}
           hostPath:
             {{- pick . "path" "type" | toYaml | nindent 12 }}
+        {{- end }}
+        {{- range $socketFolders }}
+        - {name: {{ . }}, emptyDir: {}}
+        {{- end }}
+        {{- if $initContainers }}
+        - {name: no-token, emptyDir: {}}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -6,7 +6,7 @@ kind: ServiceAccount
 metadata:
   {{- include "wasdra.metadata" $node | nindent 2 }}
 automountServiceAccountToken: false
-{{- if or $dra (eq $needs.labels "node") .Values.topology }}
+{{- if or $dra (eq $needs.labels "node") $needs.nodeLabels .Values.topology }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -15,7 +15,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get{{ if eq $needs.labels "node" }}, patch{{ end }}]
+    verbs: [get{{ if $needs.nodeLabels }}, watch{{ end }}{{ if eq $needs.labels "node" }}, patch{{ end }}]
   {{- if $dra }}
   {{- /* A list finds the claim of a damaged record, of which only the UID is known. */}}
   - apiGroups: [resource.k8s.io]
