@@ -6,6 +6,7 @@ mod compat;
 mod config;
 mod device_plugin;
 mod faults;
+mod helpers;
 mod hostdev;
 mod isolation;
 mod kubelet;

@@ -2,6 +2,7 @@
 
 mod admission;
 mod release;
+mod sidecar;
 
 use std::collections::BTreeSet;
 use std::fs::File;

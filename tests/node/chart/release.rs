@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use wasdra_harness::command::{CommandExt, cargo};
 use wasdra_harness::{Node, test_guest, wait_for};
 
-const TWO_LINES: &str = "FROM localhost/wasdra:dev\nCOPY scratch.wasm /guests/\n";
+const TWO_LINES: &str = "FROM localhost/wasdra:dev\nCOPY *.wasm /guests/\n";
 const IMAGE: [&str; 4] = [
     "--set",
     "image.repository=localhost/wasdra",
@@ -16,14 +16,20 @@ const IMAGE: [&str; 4] = [
     "image.tag=dev",
 ];
 
-/// `localhost/wasdra:dev`, and `localhost/wasdra:extended` with the scratch example in it.
+/// `localhost/wasdra:dev`, and `localhost/wasdra:extended` with three more guests in it.
 pub struct Images(TempDir);
 
 impl Images {
     pub fn build() -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("Containerfile"), TWO_LINES).unwrap();
-        fs::copy(test_guest("scratch"), folder.path().join("scratch.wasm")).unwrap();
+        for guest in ["scratch", "loop", "inquirer"] {
+            fs::copy(
+                test_guest(guest),
+                folder.path().join(format!("{guest}.wasm")),
+            )
+            .unwrap();
+        }
         let mut xtask = cargo();
         xtask.args(["xtask", "image", "--debug"]);
         xtask.arg("--extend").arg(folder.path());
@@ -45,11 +51,21 @@ pub struct Release {
 
 impl Release {
     pub fn install(cluster: &Node) -> Self {
-        cluster.helm(
-            ["install", "wasdra", "deploy/chart"]
-                .into_iter()
-                .chain(IMAGE),
-        );
+        Self::install_by(cluster, &IMAGE)
+    }
+
+    pub fn install_with(cluster: &Node, values: &Value) -> Self {
+        Self::install_by(
+            cluster,
+            &[
+                "--values",
+                &cluster.write("values.json", values.to_string()),
+            ],
+        )
+    }
+
+    fn install_by(cluster: &Node, flags: &[&str]) -> Self {
+        cluster.helm(["install", "wasdra", "deploy/chart"].iter().chain(flags));
         let release = Self {
             cluster: cluster.clone(),
         };

@@ -30,10 +30,10 @@ pub fn helm_template(kubernetes: &str, values: Value) -> Command {
     command
 }
 
-struct Rendered(Vec<Value>);
+pub struct Rendered(Vec<Value>);
 
 impl Rendered {
-    fn new(values: Value) -> Self {
+    pub fn new(values: Value) -> Self {
         Self::on("1.34.0", values)
     }
 
@@ -46,12 +46,12 @@ impl Rendered {
         self.0.iter().filter(move |object| object["kind"] == kind)
     }
 
-    fn daemon_set(&self) -> &Value {
+    pub fn daemon_set(&self) -> &Value {
         &self.all("DaemonSet").next().unwrap()["spec"]
     }
 
     /// Each mounted node path, and whether it is writable.
-    fn host_paths(&self) -> BTreeMap<&str, bool> {
+    pub fn host_paths(&self) -> BTreeMap<&str, bool> {
         let pod = &self.daemon_set()["template"]["spec"];
         let mounts = items(&pod["containers"][0]["volumeMounts"]);
         let mounted = items(&pod["volumes"]).iter().filter_map(|volume| {
@@ -67,7 +67,7 @@ impl Rendered {
     }
 
     /// What the DaemonSet's account may do, as `resource: verbs`.
-    fn permissions(&self) -> Vec<String> {
+    pub fn permissions(&self) -> Vec<String> {
         let words = |list: &Value| {
             let words: Vec<_> = items(list).iter().filter_map(Value::as_str).collect();
             words.join(" ")
