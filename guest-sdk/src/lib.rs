@@ -65,8 +65,8 @@ pub mod shared;
 pub mod sysfs;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
-pub mod wait;
 mod validate;
+pub mod wait;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod wasm;
@@ -103,6 +103,6 @@ pub mod prelude {
         Inventory, Object, Policy, Pool, Prepared, Quantity, Repeat, RequestPolicy, Result,
         Selection, TaintEffect, Value, bail, export, json, ledger, log, names, node, sysfs,
     };
-    pub use crate::{Setup, export_setup, wait};
     pub use crate::{ConfigKind, Validate, export_validate};
+    pub use crate::{Setup, export_setup, wait};
 }

@@ -12,8 +12,8 @@ pub(crate) mod imports;
 pub mod policy;
 mod resume;
 pub mod setup;
-pub(crate) mod wait;
 pub mod validate;
+pub(crate) mod wait;
 
 /// What both worlds have. Generating each world whole would define `identity`'s macros twice, so
 /// the worlds are generated in parts, which merge when the module becomes a component.

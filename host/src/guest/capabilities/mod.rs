@@ -20,8 +20,8 @@ pub mod hooks;
 pub mod labels;
 pub mod log;
 pub mod mounts;
-pub mod wait;
 mod validate;
+pub mod wait;
 pub mod wasi;
 
 use std::cell::OnceCell;
