@@ -20,7 +20,9 @@ def serve(method: str, request: dict[str, Any]) -> object:
     # The guest is not trusted, so its name must not lead out of the folder.
     image = DISKS / f"{UUID(request['name'])}.img"
     files = Path("/sys/block").glob("loop*/loop/backing_file")
-    found = [f"/dev/{file.parts[3]}" for file in files if image.name in file.read_text()]
+    found = [
+        f"/dev/{file.parts[3]}" for file in files if image.name in file.read_text()
+    ]
     if method == "/attach" and not found:
         with open("/dev/loop-control", "rb") as control:
             found = [f"/dev/loop{fcntl.ioctl(control, LOOP_CTL_GET_FREE)}"]
@@ -31,7 +33,8 @@ def serve(method: str, request: dict[str, Any]) -> object:
         for path in found:
             with open(path, "rb") as device:
                 fcntl.ioctl(device, LOOP_CLR_FD)
-        return image.unlink(missing_ok=True)
+        image.unlink(missing_ok=True)
+        return None
     return found[0]
 
 
@@ -41,8 +44,9 @@ class Handler(BaseHTTPRequestHandler):
         try:
             status, answer = 200, serve(self.path, json.loads(body))
         except (OSError, LookupError, ValueError) as error:
-            # Another program may take a device that was free, and 503 asks for a retry.
-            status, answer = 503 if isinstance(error, OSError) else 400, {"error": repr(error)}
+            # Another program may take a device that was free. 503 asks for a retry.
+            status = 503 if isinstance(error, OSError) else 400
+            answer = {"error": str(error)}
         self.send_response_only(status)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
