@@ -4,11 +4,12 @@ import fcntl
 import json
 import shutil
 import signal
+import sys
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import UnixStreamServer
 from typing import Any
-from uuid import UUID
+from urllib.parse import quote
 
 SOCKET, DISKS = Path("/run/loop-helper/helper.sock"), Path("/var/lib/loop-helper")
 LOOP_SET_FD, LOOP_CLR_FD, LOOP_CTL_GET_FREE = 0x4C00, 0x4C01, 0x4C82
@@ -18,11 +19,9 @@ def serve(method: str, request: dict[str, Any]) -> object:
     if method == "/space":
         return shutil.disk_usage(DISKS).total
     # The guest is not trusted, so its name must not lead out of the folder.
-    image = DISKS / f"{UUID(request['name'])}.img"
+    image = DISKS / f"loop-helper-{quote(request['name'], safe='')}.img"
     files = Path("/sys/block").glob("loop*/loop/backing_file")
-    found = [
-        f"/dev/{file.parts[3]}" for file in files if image.name in file.read_text()
-    ]
+    found = [f"/dev/{f.parts[3]}" for f in files if f"/{image.name}" in f.read_text()]
     if method == "/attach" and not found:
         with open("/dev/loop-control", "rb") as control:
             found = [f"/dev/loop{fcntl.ioctl(control, LOOP_CTL_GET_FREE)}"]
@@ -53,6 +52,6 @@ class Handler(BaseHTTPRequestHandler):
 
 
 # The first process of a container ignores SIGTERM unless it has a handler.
-signal.signal(signal.SIGTERM, signal.default_int_handler)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 SOCKET.unlink(missing_ok=True)
 UnixStreamServer(str(SOCKET), Handler).serve_forever()

@@ -30,7 +30,7 @@ fn a_pod_uses_a_loop_device_that_a_sidecar_attached() {
             .config(LOOP, disk),
     );
     let image = Image(format!(
-        "{}.img",
+        "loop-helper-{}.img",
         node.claim("disk")["metadata"]["uid"].as_str().unwrap()
     ));
     node.create(Pod::new("disk").claim("disk"));
