@@ -9,7 +9,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The `drivers` of wasdra's config file: module, name, api, sha256, settings, grants, limits.
+# The `drivers` of wasdra's config file: module, name, api, sha256, settings, grants, limits,
+# partialGrants, deviceMetadata.
 # An entry may also have these keys, which only the chart reads:
 #   deviceClass   false for none, or more fields for the DeviceClass's spec
 #   deviceStatus  true if the guest reports device status, which the host writes to claims
@@ -62,7 +63,7 @@ registry:
 # Publishes the pools that several nodes share.
 publisher:
   enabled: false
-  # Names from `drivers`. Default: every DRA driver but builtin:hostdev and builtin:features.
+  # Names from `drivers`. Default: every DRA driver but builtin:cdi, builtin:hostdev and builtin:features.
   drivers: []
   extraArgs: []
   extraVolumes: []

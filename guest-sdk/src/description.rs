@@ -66,7 +66,8 @@ impl Description {
 }
 
 /// What a guest asks to be allowed. A path is absolute, covers all below it, and may be a
-/// [glob](crate::glob). Asking twice for the same thing lists it once.
+/// [glob](crate::glob), in which the component `**` stands for any number of folders. Asking twice
+/// for the same thing lists it once.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Grants {

@@ -1,4 +1,5 @@
 use crate::claim::find;
+use crate::more_edits::{Attach, MoreEdits};
 
 /// Changes to a container. All but `env` need a [grant](crate::Grants).
 ///
@@ -23,6 +24,7 @@ pub struct Edits {
     pub hooks: Vec<Hook>,
     /// Further group IDs.
     pub groups: Vec<u32>,
+    pub(crate) more: MoreEdits,
 }
 
 impl Edits {
@@ -90,6 +92,7 @@ impl Edits {
 
     /// Adds `other` after these edits.
     pub fn append(&mut self, other: Self) {
+        (self.more).append(other.more, self.mounts.len(), self.hooks.len());
         self.env.extend(other.env);
         self.device_nodes.extend(other.device_nodes);
         self.mounts.extend(other.mounts);
@@ -110,6 +113,8 @@ pub struct DeviceNode {
     pub permissions: Option<String>,
     /// Permission bits inside the container.
     pub mode: Option<u32>,
+    pub(crate) owner: (Option<u32>, Option<u32>),
+    pub(crate) attach: Attach,
 }
 
 impl DeviceNode {
@@ -120,6 +125,8 @@ impl DeviceNode {
             container_path: None,
             permissions: None,
             mode: None,
+            owner: (None, None),
+            attach: Attach::default(),
         }
     }
 

@@ -40,6 +40,7 @@
 
 #![deny(missing_docs)]
 
+pub mod cdi;
 mod claim;
 pub mod cluster;
 mod description;
@@ -53,6 +54,7 @@ pub mod helper;
 mod inventory;
 pub mod ledger;
 pub mod log;
+mod more_edits;
 pub mod names;
 pub mod node;
 mod policy;

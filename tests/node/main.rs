@@ -3,6 +3,7 @@
 mod chart;
 mod device_plugin;
 mod dra;
+mod edits;
 mod harness;
 mod hostdev;
 mod inotify;

@@ -5,6 +5,7 @@ mod cluster;
 mod compat;
 mod config;
 mod device_plugin;
+mod edits;
 mod faults;
 mod helpers;
 mod hostdev;

@@ -50,7 +50,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 
   {{- if eq ($driver.api | default "dra") "dra" -}}
     {{- $_ := set $needs "dra" (append $needs.dra $name) -}}
-    {{- $nodeOnly := has $driver.module (list "builtin:hostdev" "builtin:features") -}}
+    {{- $nodeOnly := has $driver.module (list "builtin:cdi" "builtin:hostdev" "builtin:features") -}}
     {{- if ternary (not $nodeOnly) (has $name $.Values.publisher.drivers) (empty $.Values.publisher.drivers) -}}
       {{- $_ := set $needs "shared" (append $needs.shared $name) -}}
     {{- end -}}
@@ -63,6 +63,10 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 
   {{- range list $driver.grants (include "wasdra.bundledGrants" $driver | fromYaml) | compact -}}
     {{- $read = concat $read (.read | default list) (.devices | default list) -}}
+    {{- $read = concat $read (.groupsOf | default list) -}}
+    {{- if .cdi -}}
+      {{- $read = concat $read (list "/etc/cdi" "/var/run/cdi") -}}
+    {{- end -}}
     {{- $writes := .write -}}
     {{- range .mounts -}}
       {{- $read = append $read .path -}}
@@ -110,6 +114,8 @@ read:
   - /dev
   - /sys
   {{- include "wasdra.hostdevPaths" .settings }}
+{{- else if eq .module "builtin:cdi" }}
+cdi: [the kinds in its settings]
 {{- else if eq .module "builtin:features" }}
 read: [/sys, /proc/cpuinfo, /proc/sys/kernel/osrelease, /etc/os-release]
 labels: [feature.node.kubernetes.io/]

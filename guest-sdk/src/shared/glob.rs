@@ -1,6 +1,43 @@
-//! Wildcards within one component of a path: `*`, `?`, `[a-z]`, and `[!a-z]` or `[^a-z]`.
+//! Wildcards within one component of a path: `*`, `?`, `[a-z]`, and `[!a-z]` or `[^a-z]`. A grant
+//! may also hold the component `**`.
 
 use std::ops::RangeInclusive;
+
+/// The component of a grant that stands for any number of folders, even none.
+pub const ANY_FOLDERS: &str = "**";
+
+/// Whether `path` matches a grant, or lies below a match. Both are given as their components.
+pub fn covers(grant: &[impl AsRef<str>], path: &[impl AsRef<str>]) -> bool {
+    matches_start(grant, path, |part, name| name_matches(part, name.as_ref()))
+}
+
+/// Whether something below `path` could match a grant.
+pub fn has_match_below(grant: &[impl AsRef<str>], path: &[impl AsRef<str>]) -> bool {
+    let fixed = grant.iter().take_while(|part| part.as_ref() != ANY_FOLDERS);
+    let depth = fixed.clone().count();
+    (path.len() < depth || depth < grant.len())
+        && (fixed.zip(path)).all(|(part, name)| name_matches(part.as_ref(), name.as_ref()))
+}
+
+/// Whether a grant matches the first components of `path`, where `fits` compares two components.
+///
+/// Each run of components between two `**` takes the first place where it fits and is never tried
+/// again, so the time is at worst the product of the lengths. A `**` at the end needs one component.
+pub fn matches_start<P: AsRef<str>, T>(
+    grant: &[P],
+    path: &[T],
+    fits: impl Fn(&str, &T) -> bool,
+) -> bool {
+    let end_of = |run: &[P], start: usize| {
+        let names = path.get(start..start + run.len())?;
+        let mut pairs = run.iter().zip(names);
+        (pairs.all(|(part, name)| fits(part.as_ref(), name))).then_some(start + run.len())
+    };
+    let mut runs = grant.split(|part| part.as_ref() == ANY_FOLDERS);
+    let first = runs.next().and_then(|run| end_of(run, 0));
+    let search = |from, run| (from..path.len()).find_map(|start| end_of(run, start));
+    first.and_then(|end| runs.try_fold(end, search)).is_some()
+}
 
 /// One element of a pattern.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 //! The host compiles these same files, so they use nothing else of the SDK. The bundled guests use
 //! them too, but they are no part of the SDK's stable API.
 
+pub mod cdi;
 pub mod faults;
 pub mod glob;
 pub mod json;

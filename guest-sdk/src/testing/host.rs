@@ -175,6 +175,7 @@ impl<D: Driver> TestHost<D> {
         Call {
             readable: [&grants.read[..], &grants.write].concat(),
             optional_grants: grants.optional.clone(),
+
             other_claims: self.ledger.clone(),
             time_limit: self.time_limit,
             ..Call::default()

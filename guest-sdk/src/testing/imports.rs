@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use super::tree::{File, TREE, Tree};
+use crate::Claim;
 use crate::log::Level;
 use crate::node::{self, Entry, ErrorKind, FileError, FileKind, FileResult, Metadata};
-use crate::{Claim, glob};
+use crate::shared::glob;
 
 thread_local!(pub(super) static CALL: RefCell<Option<Call>> = const { RefCell::new(None) });
 
@@ -17,6 +18,7 @@ pub(super) struct Call {
     pub writable: Vec<String>,
     pub optional_grants: std::collections::BTreeMap<&'static str, Vec<crate::Value>>,
     pub may_change: bool,
+
     pub may_save: bool,
     pub saved: Option<String>,
     pub other_claims: Vec<Claim>,
@@ -42,9 +44,9 @@ fn is_allowed(resolved: &str, access: Access) -> bool {
         };
         grants.iter().any(|grant| {
             let grant: Vec<_> = grant.split('/').filter(|part| !part.is_empty()).collect();
-            let mut pairs = grant.iter().zip(parts(resolved));
-            pairs.all(|(pattern, name)| glob::matches(pattern, name))
-                && (access == Access::Look || parts(resolved).count() >= grant.len())
+            let path: Vec<_> = parts(resolved).collect();
+            glob::covers(&grant, &path)
+                || access == Access::Look && glob::has_match_below(&grant, &path)
         })
     })
 }

@@ -5,6 +5,7 @@
 //! operations to the grants that it asks for. Its edits and devices are not judged: `wasdra check`
 //! does that, with the real host. The [crate's front page](crate) has an example.
 
+pub(crate) mod cdi;
 pub(crate) mod cluster;
 pub(crate) mod helper;
 mod host;

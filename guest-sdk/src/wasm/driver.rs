@@ -83,7 +83,9 @@ impl<P: Package<Guest: Driver>> devices::Guest for Exports<P> {
         });
         let mut claim = convert::claim(claim, repeat.and_then(|repeat| repeat.state));
         claim.repeat = reason;
-        Ok(driver.prepare(&context, &claim)?.into())
+        let prepared = driver.prepare(&context, &claim)?;
+        super::more_edits::attach_all(&prepared)?;
+        Ok(prepared.into())
     }
 
     fn unprepare(

@@ -3,12 +3,14 @@
 // The bindings implement the canonical ABI, which passes raw pointers.
 #![allow(unsafe_code)]
 
+pub(crate) mod cdi;
 pub(crate) mod cluster;
 mod convert;
 pub mod driver;
 mod files;
 pub(crate) mod helper;
 pub(crate) mod imports;
+pub(crate) mod more_edits;
 pub mod policy;
 mod resume;
 pub mod setup;

@@ -14,6 +14,7 @@ use crate::agent::{Agent, RunningDriver};
 use crate::calls::{CallFilter, CallRecord, Outcome, PolicyStatus};
 use crate::claims::HeldClaim;
 use crate::cluster::PublishStatus;
+use crate::guest::Grants;
 use crate::model::{Api, DeviceId, Digest, DriverName, Health, Inventory, NodeName};
 use crate::observe::problems::Problem;
 
@@ -52,6 +53,9 @@ pub struct DriverStatus {
     pub retiring: bool,
     pub registration: Option<Registration>,
     pub slices: Option<PublishStatus>,
+    /// What the guest asked for and did not get in full.
+    #[serde(default, skip_serializing_if = "Grants::is_empty")]
+    pub withheld_grants: Grants,
     /// What the guest said while discovering.
     pub notes: Vec<String>,
     pub devices: Vec<DeviceState>,
@@ -185,6 +189,7 @@ async fn driver_status(
         retiring: driver.devices().is_retiring(),
         registration: driver.registration(),
         slices: driver.publish_status(),
+        withheld_grants: guest.withheld.clone(),
         notes: inventory.notes.clone(),
         devices,
         claims,

@@ -25,11 +25,14 @@ impl Agent {
         let driver = self.driver(name)?;
         let applied = || lock(&driver.source).applied.clone();
         let (applied_before, current) = (applied(), driver.devices().guest());
+        let partial_grants = lock(&driver.source).partial_grants;
         let entry = DriverEntry {
             name: Some(current.name.clone()),
             api: current.api,
             settings: settings.unwrap_or_else(|| current.settings.clone()),
             grants: Some(lock(&driver.source).ceiling.clone()),
+            partial_grants,
+            device_metadata: current.device_metadata,
             limits: current.limits,
             ..DriverEntry::new(ModuleRef::Stdin)
         };

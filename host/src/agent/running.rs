@@ -46,6 +46,8 @@ pub(super) struct Source {
     pub applied: Option<(DriverEntry, Digest)>,
     /// The most that a swap over the admin socket may ask for.
     pub ceiling: Grants,
+    /// Whether such a swap may ask for more, and then runs without it.
+    pub partial_grants: bool,
     is_swapped: bool,
 }
 
@@ -57,6 +59,7 @@ impl Source {
             ceiling: entry
                 .and_then(|entry| entry.grants.clone())
                 .unwrap_or_else(|| guest.grants.clone()),
+            partial_grants: entry.map_or(!guest.withheld.is_empty(), |entry| entry.partial_grants),
             is_swapped: false,
         }
     }

@@ -26,7 +26,7 @@ use anyhow::Result;
 
 pub use listing::HeldClaim;
 
-use self::cdi::CdiFiles;
+use self::cdi::{CdiFiles, MetadataFiles};
 use self::damage::Damage;
 use self::jobs::{Attempt, Jobs, OnePerClaim};
 use self::ledger::{Ledger, LockedClaim};
@@ -61,6 +61,7 @@ pub struct Claims {
     devices: Arc<Devices>,
     ledger: Arc<Ledger>,
     cdi: CdiFiles,
+    metadata: MetadataFiles,
     versions: Versions,
     damage: Damage,
     arrivals: Arrivals,
@@ -82,6 +83,7 @@ impl Claims {
             env.sandbox.clone(),
         );
         let (cdi, api) = (CdiFiles::new(&env.cdi_dir, &guest.name), guest.api);
+        let metadata = MetadataFiles::new(&folder, &env.cdi_dir, &guest.name);
         let (cdi, ledger) = blocking(move || {
             // The device plugin API serves nodes that have no CDI folder.
             if api == Api::Dra {
@@ -103,6 +105,7 @@ impl Claims {
             devices,
             ledger,
             cdi,
+            metadata,
             arrivals: Arrivals::default(),
             jobs: Jobs::default(),
             repairs: OnePerClaim::default(),

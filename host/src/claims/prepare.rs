@@ -9,10 +9,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Claims;
-use super::cdi::Spec;
+use super::cdi::{Spec, require_same_vendor_ids};
 use super::intent::Intent;
 use super::jobs::Attempt;
-use super::ledger::{LockedClaim, LockedDevices, Phase, Record};
+use super::ledger::{DeviceMetadata, LockedClaim, LockedDevices, Phase, Record};
 use crate::devices::{LoadedGuest, UnknownDevice};
 use crate::guest::{GuestError, Turn};
 use crate::model::{
@@ -150,8 +150,10 @@ impl Claims {
             None => self.prepare_anew(attempt, &locked, claim).await?,
         };
         let record = self.repeat_while_stale(attempt, &locked, record).await?;
-        let spec = self.write_cdi_file(&locked, record).await?;
-        Ok(spec.into_answer())
+        let spec = self.write_cdi_file(&locked, record.clone()).await?;
+        let mut answer = spec.into_answer();
+        self.metadata.add_ids(&record, &mut answer);
+        Ok(answer)
     }
 
     async fn prepare_anew(
@@ -182,6 +184,9 @@ impl Claims {
         self.check_free(&locked, &bound)?;
 
         let mut record = self.new_record(bound, guest);
+        if guest.device_metadata {
+            record.device_metadata = Some(DeviceMetadata::plan(claim, &self.ledger.all())?);
+        }
         if was_damaged {
             // A pod may be using the claim, so this counts as a repeat, whose failure undoes nothing.
             record.phase = Phase::Prepared;
@@ -264,6 +269,12 @@ impl Claims {
             .await?;
 
         let mut record = intent.record();
+        if !record.cdi_ids.is_empty() {
+            require_same_vendor_ids(&record.prepared, &prepared)?;
+        }
+        if let Some(metadata) = &mut record.device_metadata {
+            metadata.generation += u64::from(record.phase == Phase::Prepared);
+        }
         record.phase = Phase::Prepared;
         record.unfinished_repeat = None;
         record.boot_id.clone_from(&self.env.node.boot_id);
@@ -291,6 +302,7 @@ impl Claims {
         self.on_thread(move |claims| {
             super::repair::restore_record(&locked, &record)?;
             let spec = claims.spec(&record);
+            claims.metadata.write(&record)?;
             claims.cdi.write(locked.uid(), &spec)?;
             claims
                 .problems

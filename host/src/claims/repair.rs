@@ -53,7 +53,8 @@ impl Claims {
                     let gone = watch.take();
                     let is_cdi_file = |path: &std::path::PathBuf| path.parent() == Some(self.cdi.path());
                     if gone.iter().all(is_cdi_file) {
-                        let claims = gone.iter().filter_map(|path| self.cdi.claim_of(path)).collect();
+                        let claim_of = |path: &std::path::PathBuf| self.cdi.claim_of(path).or_else(|| self.metadata.claim_of(path));
+                        let claims = gone.iter().filter_map(claim_of).collect();
                         self.repair_claims(Some(claims)).await;
                     } else {
                         self.repair_all().await;
@@ -128,7 +129,7 @@ impl Claims {
             Some(_) => {
                 self.cdi.remove(record.uid()).is_ok() && !self.versions.is_of_this_boot(record)
             }
-            None => self.cdi.holds(record.uid(), &self.spec(record)),
+            None => self.cdi.holds(record.uid(), &self.spec(record)) && self.metadata.holds(record),
         };
         !is_true || !self.ledger.is_intact(record.uid())
     }

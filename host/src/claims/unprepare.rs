@@ -105,8 +105,14 @@ impl Claims {
     /// The CDI file goes first: one without a record would mean that the record was lost.
     pub(super) async fn forget(self: &Arc<Self>, locked: &LockedClaim) -> Result<()> {
         let claim = locked.clone();
-        self.on_thread(move |claims| claims.cdi.remove(claim.uid()).and_then(|()| claim.remove()))
-            .await?;
+        let remove = move |claims: &Self| {
+            claims.cdi.remove(claim.uid())?;
+            claims
+                .metadata
+                .remove(claim.uid(), claim.record().as_deref())?;
+            claim.remove()
+        };
+        self.on_thread(remove).await?;
         for reason in ["CdiFileWithheld", "StatusNotWritten", "ReleaseFailed"] {
             self.problems.clear(reason, locked.uid().as_str());
         }

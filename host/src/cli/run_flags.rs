@@ -28,7 +28,8 @@ pub struct HostArgs {
 
     /// Several drivers and a policy, as YAML or JSON; reloaded when it changes
     #[arg(long, env = "WASDRA_CONFIG", value_name = "FILE",
-          conflicts_with_all = ["module", "driver_name", "settings", "settings_json", "grants", "api", "sha256"])]
+          conflicts_with_all = ["module", "driver_name", "settings", "settings_json", "grants",
+                                "partial_grants", "device_metadata", "api", "sha256"])]
     pub config: Option<PathBuf>,
 
     /// How to reach the API server [default: $KUBECONFIG, else the pod's own account]

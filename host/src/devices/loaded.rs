@@ -9,9 +9,13 @@ use crate::agent::config::DriverEntry;
 use crate::guest::source::{Module, ModuleRef};
 use crate::guest::{
     Description, DriverGuest, Grants, GuestContext, Runner, Sandbox, World, grants_lacking,
+    grants_within,
 };
 use crate::model::document::Document;
+use crate::model::text::clipped;
 use crate::model::{Api, Digest, DriverLimits, DriverName};
+
+const MAX_LOGGED_BYTES: usize = 2048;
 
 /// One version of a driver, ready to be called. A swap changes which one is current.
 pub struct LoadedGuest {
@@ -20,8 +24,11 @@ pub struct LoadedGuest {
     pub origin: String,
     pub module: Module,
     pub description: Description,
-    /// What the guest runs with: all that it asked for, and no more.
+    /// What the guest runs with: never more than it asked for.
     pub grants: Grants,
+    /// What it asked for and did not get in full, because its entry has partial grants.
+    pub withheld: Grants,
+    pub device_metadata: bool,
     pub settings: Document,
     pub limits: DriverLimits,
     pub version: VersionFile,
@@ -59,6 +66,9 @@ impl LoadedGuest {
             api: version.api,
             settings: Document::from_json("kept settings", version.settings.get()),
             grants: Some(version.grants),
+            // It may have run with less than it asks for.
+            partial_grants: true,
+            device_metadata: version.device_metadata,
             limits,
             ..DriverEntry::new(ModuleRef::Stdin)
         };
@@ -115,16 +125,16 @@ impl LoadedGuest {
             entry.api == Api::Dra || !description.needs_unprepare,
             "{origin} needs unprepare, which the device plugin API never calls; run it with the dra API"
         );
-        match &entry.grants {
-            None if module.bundled => {}
-            granted => check_grants(
-                &origin,
-                &description.grants,
-                &granted.clone().unwrap_or_default(),
-            )?,
+        ensure!(
+            entry.api == Api::Dra || !entry.device_metadata,
+            "device metadata describes claims, which the device plugin API lacks; switch it off, or use the dra API"
+        );
+        let (grants, withheld) = choose_grants(entry, &module, &description.grants)?;
+        if !withheld.is_empty() {
+            let withheld = clipped(&serde_json::to_string(&withheld)?, MAX_LOGGED_BYTES);
+            tracing::info!(driver = %name, "withheld from {origin}, wholly or in part: {withheld}");
         }
-        let grants = description.grants.clone();
-        let version = VersionFile::encode(&module, entry.api, &settings, &grants)?;
+        let version = VersionFile::encode(&module, entry, &grants)?;
         let NodeIdentity { node_name, boot_id } = node.clone();
         let context = GuestContext {
             settings,
@@ -145,6 +155,8 @@ impl LoadedGuest {
             module,
             description,
             grants,
+            withheld,
+            device_metadata: entry.device_metadata,
             settings: entry.settings.clone(),
             limits: entry.limits,
             version,
@@ -175,13 +187,25 @@ fn choose_name(
     }
 }
 
-fn check_grants(origin: &str, asked: &Grants, granted: &Grants) -> Result<()> {
+/// What the guest runs with, and what is withheld from it.
+fn choose_grants(entry: &DriverEntry, module: &Module, asked: &Grants) -> Result<(Grants, Grants)> {
+    let (origin, nothing) = (&module.origin, Grants::default());
+    let granted = match &entry.grants {
+        Some(granted) => granted,
+        None if module.bundled && !entry.partial_grants => return Ok((asked.clone(), nothing)),
+        None => &nothing,
+    };
     let lacking = grants_lacking(asked, granted);
+    if lacking.is_empty() {
+        return Ok((asked.clone(), lacking));
+    }
     ensure!(
-        lacking.is_empty(),
+        entry.partial_grants,
         "{origin} asks for more than it is granted. If you trust it with the following, add it to the \
          --grants file, or under the driver's `grants` in the config:\n\n{}",
         serde_saphyr::to_string(&lacking)?.trim_end()
     );
-    Ok(())
+    let within = grants_within(asked, granted)
+        .with_context(|| format!("the grants of {origin} are malformed"))?;
+    Ok((within, lacking))
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::agent::config::DriverEntry;
 use crate::guest::Grants;
 use crate::guest::source::Module;
 use crate::model::{Api, Digest};
@@ -19,6 +20,12 @@ pub struct Version {
     pub api: Api,
     pub settings: Box<RawValue>,
     pub grants: Grants,
+    #[serde(
+        default,
+        rename = "deviceMetadata",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub device_metadata: bool,
 }
 
 /// A [`Version`] as it is stored. Records name it by `id`, the digest of these bytes.
@@ -28,14 +35,15 @@ pub struct VersionFile {
 }
 
 impl VersionFile {
-    pub fn encode(module: &Module, api: Api, settings: &str, grants: &Grants) -> Result<Self> {
+    pub fn encode(module: &Module, entry: &DriverEntry, grants: &Grants) -> Result<Self> {
         let bytes = serde_json::to_vec(&Version {
             format: FORMAT,
             origin: module.origin.clone(),
             module: module.digest.clone(),
-            api,
-            settings: RawValue::from_string(settings.into())?,
+            api: entry.api,
+            settings: RawValue::from_string(entry.settings.json())?,
             grants: grants.clone(),
+            device_metadata: entry.device_metadata,
         })?;
         Ok(Self {
             id: Digest::of(&bytes),

@@ -1,4 +1,7 @@
-//! What a guest puts into containers. The fields are explained in `wit/driver.wit`.
+//! What a guest puts into containers. The fields are explained in `wit/driver.wit` and
+//! `wit/optional/edits.wit`.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +15,10 @@ pub struct DeviceNode {
     pub container_path: String,
     pub permissions: String,
     pub mode: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gid: Option<u32>,
 }
 
 /// A bind mount.
@@ -21,6 +28,9 @@ pub struct Mount {
     pub path: String,
     pub container_path: String,
     pub writable: bool,
+    /// Beyond those that every mount has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<String>,
 }
 
 /// A program that the container runtime runs on the node.
@@ -30,6 +40,8 @@ pub struct Hook {
     pub path: String,
     /// Without the program's own name.
     pub args: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
 }
 
 /// Changes to a container.
@@ -41,6 +53,9 @@ pub struct Edits {
     pub mounts: Vec<Mount>,
     pub hooks: Vec<Hook>,
     pub groups: Vec<u32>,
+    /// IDs that a vendor's own CDI spec defines.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cdi_devices: Vec<String>,
 }
 
 impl Edits {
@@ -56,6 +71,7 @@ impl Edits {
         self.mounts.extend(other.mounts);
         self.hooks.extend(other.hooks);
         self.groups.extend(other.groups);
+        self.cdi_devices.extend(other.cdi_devices);
     }
 }
 

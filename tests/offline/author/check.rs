@@ -184,6 +184,10 @@ fn every_bundled_guest_passes() {
             r#"{"/dev/kvm": {"kind": "char", "major": 10, "minor": 232}}"#,
         ),
         ("proc/sys/kernel/osrelease", "6.1.0\n"),
+        (
+            "etc/cdi/a.yaml",
+            "{kind: a.io/b, devices: [{name: c, containerEdits: {env: [D=e]}}]}",
+        ),
     ]);
     let hostdev =
         json!({"devices": [{"name": "kvm", "groups": [{"paths": [{"path": "/dev/kvm"}]}]}]});
@@ -193,6 +197,13 @@ fn every_bundled_guest_passes() {
         ("hostdev", hostdev.clone(), "dra", "reboot"),
         ("hostdev", hostdev, "device-plugin", "select"),
         ("features", json!({}), "dra", "stable"),
+        ("cdi", json!({"kinds": ["a.io/b"]}), "dra", "reboot"),
+        (
+            "cdi",
+            json!({"kinds": ["a.io/b"]}),
+            "device-plugin",
+            "select",
+        ),
         (
             "rules",
             json!({"rules": [{"point": "prepare", "rpcError": "injected"}]}),

@@ -1,6 +1,6 @@
-//! A guest's edits as the answer to `Allocate`, which needs no CDI in the container runtime.
+//! A guest's edits as the answer to `Allocate`. Only a vendor's IDs need CDI in the container runtime.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 
@@ -16,6 +16,7 @@ pub fn for_container(edits: Edits) -> Result<wire::ContainerEdits> {
         mounts,
         hooks,
         groups,
+        cdi_devices,
     } = edits;
     let cannot_carry = |what: String| {
         bail!(
@@ -35,6 +36,23 @@ pub fn for_container(edits: Edits) -> Result<wire::ContainerEdits> {
         ));
     }
 
+    if let Some(node) = device_nodes
+        .iter()
+        .find(|node| node.uid.or(node.gid).is_some())
+    {
+        return cannot_carry(format!(
+            "the owner of the device node {}",
+            quoted(&node.path)
+        ));
+    }
+    if let Some(mount) = mounts.iter().find(|mount| !mount.options.is_empty()) {
+        return cannot_carry(format!(
+            "the options of the mount of {}",
+            quoted(&mount.path)
+        ));
+    }
+
+    let cdi_devices = BTreeSet::from_iter(cdi_devices).into_iter();
     let devices = device_nodes.into_iter().map(|node| wire::DeviceSpec {
         container_path: node.container_path,
         host_path: node.path,
@@ -49,6 +67,7 @@ pub fn for_container(edits: Edits) -> Result<wire::ContainerEdits> {
         envs: env.into_iter().collect(),
         devices: one_for_each_path(devices, |device| &device.container_path)?,
         mounts: one_for_each_path(mounts, |mount| &mount.container_path)?,
+        cdi_devices: cdi_devices.map(|name| wire::CdiDevice { name }).collect(),
         ..wire::ContainerEdits::default()
     })
 }
@@ -82,6 +101,8 @@ mod tests {
             container_path: "/dev/x".into(),
             permissions: "rw".into(),
             mode,
+            uid: None,
+            gid: None,
         }
     }
 
@@ -94,6 +115,7 @@ mod tests {
                 path: "/opt/lib".into(),
                 container_path: "/lib/x".into(),
                 writable: false,
+                options: vec![],
             }],
             ..Edits::default()
         })
@@ -116,6 +138,7 @@ mod tests {
             stage: "createContainer".into(),
             path: "/bin/hook".into(),
             args: vec![],
+            env: BTreeMap::new(),
         };
         let nodes = |device_nodes| Edits {
             device_nodes,

@@ -34,6 +34,10 @@ pub struct DriverEntry {
     pub settings: Document,
     /// If absent, a bundled guest gets what it asks for, and any other nothing.
     pub grants: Option<Grants>,
+    /// Whether a guest that asks for more than `grants` runs without the rest, instead of being refused.
+    pub partial_grants: bool,
+    /// Whether containers get a file that describes their devices.
+    pub device_metadata: bool,
     pub limits: DriverLimits,
 }
 
@@ -47,6 +51,8 @@ impl DriverEntry {
             sha256: None,
             settings: Document::empty(),
             grants: None,
+            partial_grants: false,
+            device_metadata: false,
             limits: DriverLimits::default(),
         }
     }
@@ -69,7 +75,11 @@ struct File {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a mapping with `module`")]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a mapping with `module`"
+)]
 struct FileDriver {
     module: ModuleRef,
     name: Option<DriverName>,
@@ -77,6 +87,8 @@ struct FileDriver {
     sha256: Option<String>,
     settings: Option<Box<RawValue>>,
     grants: Option<Grants>,
+    partial_grants: Option<bool>,
+    device_metadata: Option<bool>,
     limits: Option<FileLimits>,
 }
 
@@ -162,6 +174,8 @@ impl Config {
                 sha256,
                 settings,
                 grants,
+                partial_grants: driver.partial_grants.unwrap_or_default(),
+                device_metadata: driver.device_metadata.unwrap_or_default(),
                 limits: driver.limits.unwrap_or_default().into(),
             });
         }

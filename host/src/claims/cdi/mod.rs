@@ -1,12 +1,14 @@
 //! CDI spec files: one for each claim, derived from its record.
 
+mod metadata;
 mod spec;
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
-pub use spec::Spec;
+pub use metadata::MetadataFiles;
+pub use spec::{Spec, require_same_vendor_ids};
 
 use crate::model::{ClaimUid, DriverName};
 use crate::os::folder::{Durability, Folder};

@@ -1,7 +1,8 @@
 //! The content of a claim's CDI file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::model::{AnsweredDevice, Claim, ClaimUid, DriverName, Edits, JsonObject, Prepared};
@@ -32,13 +33,16 @@ impl Spec {
         let mut add = |name: String, edits: &Edits| {
             let id = format!("{kind}={name}");
             let mut edits = edits.clone();
-            if edits.is_empty() && promised.contains(&id) {
+            let vendor_ids = std::mem::take(&mut edits.cdi_devices);
+            // An ID of ours goes with a vendor's, so that withholding this file stops a container.
+            if edits.is_empty() && (promised.contains(&id) || !vendor_ids.is_empty()) {
                 edits.env.push(("WASDRA_CLAIM".into(), uid.to_string()));
             }
-            (!edits.is_empty()).then(|| {
+            let own = (!edits.is_empty()).then(|| {
                 entries.push((name, edits));
                 id
-            })
+            });
+            own.into_iter().chain(vendor_ids).collect::<Vec<_>>()
         };
         let shared = add(format!("{uid}-all"), &prepared.edits);
         let count = claim.allocations.len();
@@ -95,6 +99,23 @@ impl Spec {
     }
 }
 
+/// The kubelet keeps the IDs of the first answer, and we cannot change what a vendor's ID means. So
+/// if a repeat gave other ones, a container would get a device that is no longer its own.
+pub fn require_same_vendor_ids(before: &Prepared, now: &Prepared) -> Result<()> {
+    fn ids(prepared: &Prepared) -> impl Iterator<Item = BTreeSet<&String>> {
+        let of_devices = prepared.devices.iter().map(|device| &device.edits);
+        (of_devices.chain([&prepared.edits])).map(|edits| edits.cdi_devices.iter().collect())
+    }
+    for (before, now) in ids(before).zip(ids(now)) {
+        ensure!(
+            before == now,
+            "the guest now gives the CDI devices {now:?}, but the kubelet keeps {before:?}; \
+             delete the claim's pods, so that it is prepared anew"
+        );
+    }
+    Ok(())
+}
+
 /// Older runtimes refuse a newer version, whatever the file holds.
 fn lowest_version(name: &str, edits: &Edits) -> &'static str {
     let moves_a_node = edits
@@ -120,8 +141,14 @@ fn edits_json(edits: &Edits) -> JsonObject {
         if node.path != node.container_path {
             entry["hostPath"] = node.path.as_str().into();
         }
-        if let Some(mode) = node.mode {
-            entry["fileMode"] = mode.into();
+        for (key, number) in [
+            ("fileMode", node.mode),
+            ("uid", node.uid),
+            ("gid", node.gid),
+        ] {
+            if let Some(number) = number {
+                entry[key] = number.into();
+            }
         }
         entry
     });
@@ -133,11 +160,21 @@ fn edits_json(edits: &Edits) -> JsonObject {
             "nosuid",
             "nodev",
         ];
+        let more = mount.options.iter().map(String::as_str);
+        let options: Vec<_> = options.into_iter().chain(more).collect();
         json!({"hostPath": mount.path, "containerPath": mount.container_path, "options": options})
     });
     let hooks = edits.hooks.iter().map(|hook| {
         let args: Vec<_> = std::iter::once(&hook.path).chain(&hook.args).collect();
-        json!({"hookName": hook.stage, "path": hook.path, "args": args})
+        let mut entry = json!({"hookName": hook.stage, "path": hook.path, "args": args});
+        if !hook.env.is_empty() {
+            entry["env"] = hook
+                .env
+                .iter()
+                .map(|(key, value)| format!("{key}={value}"))
+                .collect();
+        }
+        entry
     });
     let lists: [(&str, Vec<Value>); 5] = [
         ("env", env.collect()),
@@ -218,6 +255,8 @@ mod tests {
                 container_path: container_path.into(),
                 permissions,
                 mode: None,
+                uid: Some(1),
+                gid: None,
             };
             Edits {
                 device_nodes: vec![node],

@@ -26,7 +26,7 @@ use tokio::sync::Semaphore;
 pub use locked::{LockedClaim, LockedDevices};
 pub use locks::Held;
 pub use presence::Presence;
-pub use record::{Phase, Record};
+pub use record::{DeviceMetadata, Phase, Record};
 pub use store::{LastGood, ModuleStore};
 
 use self::changes::Bookmark;

@@ -22,6 +22,15 @@ pub enum Phase {
     Unpreparing,
 }
 
+/// Says that a claim has device metadata files.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceMetadata {
+    /// The name of their folder.
+    pub folder: String,
+    /// Starts at 1, and rises with each repeat.
+    pub generation: u64,
+}
+
 /// All that is needed to answer a claim again, or to undo it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,6 +52,8 @@ pub struct Record {
     /// The limits of the driver's entry at the time. Its version may need them to undo the claim.
     #[serde(default, skip_serializing_if = "DriverLimits::is_empty")]
     pub limits: DriverLimits,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_metadata: Option<DeviceMetadata>,
     /// What a later release wrote and this one does not know.
     #[serde(skip)]
     pub unknown: Option<Value>,
@@ -63,6 +74,7 @@ impl Record {
             cdi_ids: Vec::new(),
             state: None,
             limits: DriverLimits::default(),
+            device_metadata: None,
             unknown: None,
         }
     }

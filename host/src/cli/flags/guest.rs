@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::BoolishValueParser;
 
 use crate::agent::config::{DriverEntry, parse_pin};
 use crate::guest::source::ModuleRef;
@@ -33,6 +34,14 @@ pub struct GuestFlags {
     /// What the guest may touch, as YAML or JSON
     #[arg(long, env = "WASDRA_GRANTS", value_name = "FILE")]
     grants: Option<PathBuf>,
+
+    /// Run a guest that asks for more than --grants, and deny it the rest
+    #[arg(long, env = "WASDRA_PARTIAL_GRANTS", value_parser = BoolishValueParser::new())]
+    partial_grants: bool,
+
+    /// Give containers a file that describes their devices
+    #[arg(long, env = "WASDRA_DEVICE_METADATA", value_parser = BoolishValueParser::new())]
+    device_metadata: bool,
 
     /// The kubelet API to offer the devices through [default: dra]
     #[arg(long, env = "WASDRA_API")]
@@ -68,6 +77,8 @@ impl GuestFlags {
             )
             .await?,
             grants,
+            partial_grants: self.partial_grants,
+            device_metadata: self.device_metadata,
             ..DriverEntry::new(module)
         })
     }

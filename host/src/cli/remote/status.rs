@@ -110,6 +110,12 @@ fn summary(driver: &DriverStatus) -> String {
         };
         facts.push(("Slices", with_cause(&state, &slices.last_error)));
     }
+    if !driver.withheld_grants.is_empty() {
+        facts.push((
+            "Withheld",
+            serde_json::json!(driver.withheld_grants).to_string(),
+        ));
+    }
     if driver.devices.is_empty() {
         facts.push(("Devices", "none".into()));
     }

@@ -43,6 +43,28 @@ macro_rules! capabilities {
             lacking
         }
 
+        /// What both `asked` and `granted` cover: each entry of one that lies wholly within the other.
+        pub fn grants_within(asked: &Grants, granted: &Grants) -> Result<Grants> {
+            CompiledGrants::new(granted)?;
+            let covers = |wide: &Grants, narrow: &Grants| grants_lacking(narrow, wide).is_empty();
+            if covers(asked, granted) {
+                return Ok(granted.clone());
+            }
+            let mut within = Grants::default();
+            $($(for entry in &asked.$key {
+                if covers(granted, &Grants { $key: vec![Clone::clone(entry)], ..Grants::default() }) {
+                    within.$key.push(Clone::clone(entry));
+                }
+            })*)*
+            $($(for entry in &granted.$key {
+                let one = Grants { $key: vec![Clone::clone(entry)], ..Grants::default() };
+                if covers(asked, &one) && !covers(&within, &one) {
+                    within.$key.extend(one.$key);
+                }
+            })*)*
+            Ok(within)
+        }
+
         /// One driver's grants, in the form in which each capability checks them.
         pub struct CompiledGrants {
             $($name: $capability,)*
@@ -73,10 +95,14 @@ macro_rules! capabilities {
                 Ok(())
             }
 
-            /// The guest's edits, if all of them are well-formed and granted.
-            pub fn accept_edits(&self, answer: &device_types::Edits) -> Result<Edits> {
-                let mut edits = Edits::default();
-                $(self.grants.$name.accept_edits(answer, &mut edits, self)?;)*
+            /// The guest's edits for a device, or for the claim, if all are well-formed and granted.
+            pub fn accept_edits(
+                &self,
+                device: Option<u32>,
+                answer: &device_types::Edits,
+            ) -> Result<Edits> {
+                let (more, mut edits) = (self.take_additions(device), Edits::default());
+                $(self.grants.$name.accept_edits(answer, &more, &mut edits, self)?;)*
                 Ok(edits)
             }
         }

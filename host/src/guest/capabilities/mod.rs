@@ -19,18 +19,21 @@ pub mod helpers;
 pub mod hooks;
 pub mod labels;
 pub mod log;
+pub mod more_edits;
 pub mod mounts;
 mod validate;
+pub mod vendor_cdi;
 pub mod wait;
 pub mod wasi;
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::Path;
 
 use anyhow::Result;
 use wasmtime::component::{Component, Linker};
 
 pub use call::{Call, Environment, Observer};
+use more_edits::Additions;
 
 use crate::guest::runtime::bindings::{device_types, types};
 use crate::guest::runtime::instance::InstanceState;
@@ -58,6 +61,9 @@ list::capabilities! {
     labels: labels::Labels { grant labels: String, }
     helpers: helpers::Helpers { grant helpers: helpers::HelperGrant, backend: helpers::HelperSockets, }
     cluster: cluster::ClusterFacts { grant node_labels: String, backend: std::sync::Arc<dyn crate::model::FactSource>, }
+    more_edits: more_edits::MoreEdits { state: RefCell<more_edits::Attached>, }
+    node_groups: groups::NodeGroups { grant groups_of: String, }
+    vendor_cdi: vendor_cdi::VendorCdi { grant cdi: String, state: RefCell<vendor_cdi::SpecsByKind>, }
 }
 
 /// One thing that a guest can do. A value of the type holds what one driver is granted of it.
@@ -102,6 +108,7 @@ pub trait Capability: Default {
     fn accept_edits(
         &self,
         _answer: &device_types::Edits,
+        _: &Additions,
         _edits: &mut Edits,
         _: &Call,
     ) -> Result<()> {
@@ -148,6 +155,23 @@ mod tests {
         );
         let grants: Grants = serde_json::from_str(text).unwrap();
         assert_eq!(serde_json::to_string(&grants).unwrap(), text);
+    }
+
+    #[test]
+    fn narrowed_grants_lie_within_what_is_asked_and_what_is_granted() {
+        let asked = grants(json!({
+            "read": ["/sys/bus", "/etc", "/a/*/c"], "write": ["/run/a"], "devices": ["/dev/tty*"],
+            "groups": [5, 6], "cdi": ["a.io/b"],
+        }));
+        let granted = grants(json!({
+            "read": ["/sys", "/run/a", "/a/b"], "devices": ["/dev/ttyUSB0", "/dev/sda"], "groups": [6, 7],
+        }));
+        let within =
+            json!({"read": ["/sys/bus", "/run/a"], "devices": ["/dev/ttyUSB0"], "groups": [6]});
+        let within = grants(within);
+        assert_eq!(grants_within(&asked, &granted).unwrap(), within);
+        assert_eq!(grants_within(&asked, &within).unwrap(), within);
+        assert!(grants_within(&asked, &grants(json!({"read": ["etc"]}))).is_err());
     }
 
     #[test]

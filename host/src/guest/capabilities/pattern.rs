@@ -1,8 +1,9 @@
-//! The paths in grants: `*`, `?` and `[a-z]` within a component, covering all below.
+//! The paths in grants: `*`, `?` and `[a-z]` within a component, and the component `**` for any
+//! number of folders. A path covers all below it.
 
 use anyhow::{Result, ensure};
 
-use crate::model::shared::glob::{self, Token, tokens};
+use crate::model::shared::glob::{self, ANY_FOLDERS, Token, tokens};
 
 pub const MAX_PATH_BYTES: usize = 4096;
 
@@ -26,7 +27,12 @@ impl Pattern {
             tokens(name).try_for_each(check_token)?;
             Ok(name.to_owned())
         });
-        Ok(Self(components.collect::<Result<_>>()?))
+        let mut components: Vec<String> = components.collect::<Result<_>>()?;
+        // At the end it covers the same as `*`, which `includes` is surer of.
+        if let Some(last) = components.last_mut().filter(|last| *last == ANY_FOLDERS) {
+            *last = "*".into();
+        }
+        Ok(Self(components))
     }
 
     /// The pattern for exactly this path, whatever characters it holds.
@@ -36,29 +42,20 @@ impl Pattern {
 
     /// Whether `path` matches, or lies below a match.
     pub fn covers(&self, path: &[String]) -> bool {
-        path.len() >= self.0.len() && self.agrees_with(path)
+        glob::covers(&self.0, path)
     }
 
     /// Whether `path` is a folder on the way to a match.
     pub fn has_match_below(&self, path: &[String]) -> bool {
-        path.len() < self.0.len() && self.agrees_with(path)
+        glob::has_match_below(&self.0, path)
     }
 
     /// Whether this covers every path that `other` does. When in doubt it says no.
     pub fn includes(&self, other: &Self) -> bool {
-        other.0.len() >= self.0.len()
-            && self
-                .0
-                .iter()
-                .zip(&other.0)
-                .all(|(ours, theirs)| glob::includes(tokens(ours), tokens(theirs)))
-    }
-
-    fn agrees_with(&self, path: &[String]) -> bool {
-        self.0
-            .iter()
-            .zip(path)
-            .all(|(ours, name)| glob::name_matches(ours, name))
+        glob::matches_start(&self.0, &other.0, |ours, theirs| {
+            // Only a `**` of ours can stand for one of theirs.
+            theirs != ANY_FOLDERS && glob::includes(tokens(ours), tokens(theirs))
+        })
     }
 }
 
@@ -98,10 +95,68 @@ mod tests {
             ("/dev/a", "/dev", false),
             ("/dev/[*]", "/dev/a", false),
             ("/", "/etc", true),
+            ("/sys/**/numa_node", "/sys/numa_node", true),
+            ("/sys/**/numa_node", "/sys/a/b/numa_node/c", true),
+            ("/sys/**/numa_node", "/sys/a/b", false),
+            ("/sys/**/a/b/**/c", "/sys/a/a/b/x/c", true),
+            ("/sys/**/a/b", "/sys/a/x/b", false),
+            ("/sys/**", "/sys", false),
+            ("/sys/**", "/sys/a/b", true),
+            ("/sys/a**/c", "/sys/a/b/c", false),
         ] {
             let covers = Pattern::parse(pattern).unwrap().covers(&split_path(path));
             assert_eq!(covers, covered, "{pattern} {path}");
         }
+    }
+
+    #[test]
+    fn any_folders_are_matched_in_bounded_time() {
+        let pattern = Pattern::parse(&format!("{}/b", "/**/a".repeat(60))).unwrap();
+        assert!(!pattern.covers(&split_path(&"/a".repeat(128))));
+        assert!(pattern.includes(&pattern));
+    }
+
+    /// Tries every way to match, as the manual defines it.
+    fn covers_slowly(pattern: &[&str], path: &[String]) -> bool {
+        match pattern {
+            [] => true,
+            ["**"] => !path.is_empty(),
+            ["**", rest @ ..] => (0..=path.len()).any(|skip| covers_slowly(rest, &path[skip..])),
+            [part, rest @ ..] => path.split_first().is_some_and(|(name, below)| {
+                glob::name_matches(part, name) && covers_slowly(rest, below)
+            }),
+        }
+    }
+
+    #[test]
+    fn any_folders_cover_and_include_soundly() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut draw = |parts: &[&'static str], most| -> Vec<&'static str> {
+            (0..random.usize(1..=most))
+                .map(|_| parts[random.usize(..parts.len())])
+                .collect()
+        };
+        let mut tried = 0;
+        for _ in 0..20_000 {
+            let texts = [(); 2].map(|()| draw(&["a", "b", "*", "**", "**"], 4));
+            let [wide, narrow] =
+                [0, 1].map(|n| Pattern::parse(&format!("/{}", texts[n].join("/"))).unwrap());
+            let path = split_path(&draw(&["a", "b", "c"], 6).join("/"));
+            assert_eq!(
+                wide.covers(&path),
+                covers_slowly(&texts[0], &path),
+                "{wide:?} {path:?}"
+            );
+            if wide.covers(&path) {
+                let is_visible = |above| wide.covers(above) || wide.has_match_below(above);
+                assert!((0..path.len()).all(|depth| is_visible(&path[..depth])));
+            }
+            if wide.includes(&narrow) && narrow.covers(&path) {
+                tried += 1;
+                assert!(wide.covers(&path), "{wide:?} {narrow:?} {path:?}");
+            }
+        }
+        assert!(tried > 1000, "{tried}");
     }
 
     #[test]

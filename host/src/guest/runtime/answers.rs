@@ -177,15 +177,16 @@ pub fn prepared(
         ensure!(slot.is_none(), "device {index} is answered twice");
         let status = status.map(|status| json.object(&status)).transpose();
         *slot = Some(PreparedDevice {
-            edits: call.accept_edits(&edits)?,
+            edits: call.accept_edits(Some(index), &edits)?,
             status: status.with_context(|| format!("the status of device {index}"))?,
         });
     }
     answer.state.as_deref().map_or(Ok(()), check_state)?;
     let prepared = Prepared {
         devices: devices.into_iter().map(Option::unwrap_or_default).collect(),
-        edits: call.accept_edits(&answer.edits)?,
+        edits: call.accept_edits(None, &answer.edits)?,
     };
+    call.check_no_additions_left()?;
     Ok((prepared, answer.state))
 }
 

@@ -153,7 +153,9 @@ impl DriverGuest {
         let this = self.clone();
         turn.run(move |turn| {
             let call = this.new_call(turn, Arc::new(NoLedger));
-            let mut real_paths = Vec::new();
+            let mut real_paths = call.cdi_folders_to_watch().map_err(|cause| {
+                GuestError::new(format!("cannot watch the CDI folders: {cause}"))
+            })?;
             for path in &node_paths {
                 match Files::new(&call).and_then(|files| files.real_path(path)) {
                     Ok(real) => real_paths.push(real),

@@ -14,7 +14,7 @@ use crate::model::{Device, Selection};
 
 const ALLOCATE: Check = Check {
     name: "allocate",
-    advice: "Make prepare succeed for every device, with no hooks, groups or modes: this API cannot carry them.",
+    advice: "Make prepare succeed for every device, with no hooks, groups, modes, owners or mount options: this API cannot carry them.",
 };
 const SELECT: Check = Check {
     name: "select",

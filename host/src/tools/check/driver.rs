@@ -198,6 +198,7 @@ async fn check_discovery(
     let at_boot = async |boot_id| subject.driver(loaded, NODE_NAME.parse()?, boot_id).await;
     let granted = |_: &_| match (&subject.entry.grants, loaded.description.grants.is_empty()) {
         (_, true) => "it asks for none".into(),
+        (Some(_), _) if subject.entry.partial_grants => "it gets only what --grants covers".into(),
         (Some(_), _) => "--grants covers what it asks for".into(),
         (None, _) => "granted as asked; `wasdra inspect` lists them".into(),
     };

@@ -82,7 +82,10 @@ impl TestHost {
         let defined: Vec<_> = (spec["devices"].as_array().into_iter().flatten())
             .filter_map(|device| Some(format!("{kind}={}", device["name"].as_str()?)))
             .collect();
-        for id in answer.iter().flat_map(|device| &device.cdi_ids) {
+        // The host itself looks up the IDs of vendors.
+        let own_kind = format!("wasdra.{}/claim=", self.driver);
+        let ids = answer.iter().flat_map(|device| &device.cdi_ids);
+        for id in ids.filter(|id| id.starts_with(&own_kind)) {
             ensure!(defined.contains(id), "no CDI file defines {id}");
         }
         Ok((answer, spec))
@@ -112,7 +115,7 @@ impl TestHost {
     fn cdi_file(&self, claim: &ClaimRef) -> Result<Option<Value>> {
         let mut files = self.rehearsal.cdi_files()?.into_iter();
         Ok(files
-            .find(|(name, _)| name.contains(claim.uid.as_str()))
+            .find(|(name, _)| name.ends_with(&format!("-claim_{}.json", claim.uid)))
             .map(|(_, spec)| spec))
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::mounts::resolve_source;
 use super::paths::{PathSet, container_path, join_path};
-use super::{Call, Capability, Grants};
+use super::{Additions, Call, Capability, Grants};
 use crate::guest::runtime::bindings::{device_types as wit, types};
 use crate::model::text::quoted;
 use crate::model::{DeviceNode, Edits};
@@ -26,19 +26,31 @@ impl Capability for DeviceNodes {
         PathSet::parse("devices", &grants.devices).map(Self)
     }
 
-    fn accept_edits(&self, answer: &wit::Edits, edits: &mut Edits, call: &Call) -> Result<()> {
-        for node in &answer.device_nodes {
+    fn accept_edits(
+        &self,
+        answer: &wit::Edits,
+        more: &Additions,
+        edits: &mut Edits,
+        call: &Call,
+    ) -> Result<()> {
+        for (position, node) in (0..).zip(&answer.device_nodes) {
+            let owner = more.owners.get(&position).copied().unwrap_or_default();
             let about = || format!("the device node {}", quoted(&node.path));
             edits
                 .device_nodes
-                .push(self.accept(node, call).with_context(about)?);
+                .push(self.accept(node, owner, call).with_context(about)?);
         }
         Ok(())
     }
 }
 
 impl DeviceNodes {
-    fn accept(&self, node: &wit::DeviceNode, call: &Call) -> Result<DeviceNode> {
+    fn accept(
+        &self,
+        node: &wit::DeviceNode,
+        (uid, gid): (Option<u32>, Option<u32>),
+        call: &Call,
+    ) -> Result<DeviceNode> {
         let source = resolve_source(&node.path, "`devices`", &self.0, call)?;
         ensure!(source.is_device, "it is not a device node");
         let asked = node.permissions.as_deref().unwrap_or("rwm");
@@ -50,6 +62,12 @@ impl DeviceNodes {
         ensure!(
             node.mode.is_none_or(|mode| mode <= 0o777),
             "its mode has bits beyond 0777"
+        );
+        // To chown(2), the highest ID means "leave it as it is".
+        ensure!(
+            ![uid, gid].contains(&Some(u32::MAX)),
+            "{} is not a valid ID for its owner",
+            u32::MAX
         );
         call.mark_used(|grants| {
             grants
@@ -64,6 +82,8 @@ impl DeviceNodes {
                 .filter(|letter| asked.contains(*letter))
                 .collect(),
             mode: node.mode,
+            uid,
+            gid,
         })
     }
 }

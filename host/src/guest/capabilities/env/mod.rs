@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Call, Capability};
+use super::{Additions, Call, Capability};
 use crate::guest::runtime::bindings::device_types as wit;
 use crate::model::Edits;
 use crate::model::text::quoted;
@@ -11,20 +11,31 @@ use crate::model::text::quoted;
 pub struct Env;
 
 impl Capability for Env {
-    fn accept_edits(&self, answer: &wit::Edits, edits: &mut Edits, _: &Call) -> Result<()> {
-        for (name, value) in &answer.env {
-            ensure!(
-                !name.is_empty() && name.bytes().all(|b| matches!(b, b' '..=b'~') && b != b'='),
-                "{} is not a valid name for an environment variable; use printable ASCII without =",
-                quoted(name)
-            );
-            ensure!(
-                !value.contains('\0'),
-                "the value of {} holds a NUL",
-                quoted(name)
-            );
-        }
+    fn accept_edits(
+        &self,
+        answer: &wit::Edits,
+        _: &Additions,
+        edits: &mut Edits,
+        _: &Call,
+    ) -> Result<()> {
+        check_variables(&answer.env)?;
         edits.env.clone_from(&answer.env);
         Ok(())
     }
+}
+
+pub(super) fn check_variables(variables: &[(String, String)]) -> Result<()> {
+    for (name, value) in variables {
+        ensure!(
+            !name.is_empty() && name.bytes().all(|b| matches!(b, b' '..=b'~') && b != b'='),
+            "{} is not a valid name for an environment variable; use printable ASCII without =",
+            quoted(name)
+        );
+        ensure!(
+            !value.contains('\0'),
+            "the value of {} holds a NUL",
+            quoted(name)
+        );
+    }
+    Ok(())
 }

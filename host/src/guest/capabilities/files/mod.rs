@@ -10,6 +10,7 @@ mod protected;
 mod reads;
 mod stand_in;
 mod tree;
+mod unguarded;
 mod walk;
 
 use std::path::{Path, PathBuf};

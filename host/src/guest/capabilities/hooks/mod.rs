@@ -1,12 +1,14 @@
 //! Programs that the container runtime runs on the node, under the `hooks` grant.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::files::Files;
 use super::mounts::containers_can_write;
 use super::paths::{PathSet, split_path};
-use super::{Call, Capability, Grants};
+use super::{Additions, Call, Capability, Grants};
 use crate::guest::runtime::bindings::{device_types as wit, types};
 use crate::model::text::quoted;
 use crate::model::{Edits, Hook};
@@ -20,13 +22,16 @@ const STAGES: [&str; 6] = [
     "poststop",
 ];
 
-/// A program that the runtime may run, with exactly these arguments.
+/// A program that the runtime may run, with exactly these arguments and this environment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct HookGrant {
     pub path: String,
     #[serde(default)]
     pub args: Vec<String>,
+    /// A hook runs as root, and a variable such as `LD_PRELOAD` decides what it runs.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
 }
 
 #[derive(Default)]
@@ -37,8 +42,10 @@ impl Capability for Hooks {
         let grant = |hook: &types::HookGrant| HookGrant {
             path: hook.path.clone(),
             args: hook.args.clone(),
+            env: BTreeMap::new(),
         };
-        asked.hooks = answer.hooks.iter().map(grant).collect();
+        // Those with an environment came in the description's `extra`.
+        asked.hooks.extend(answer.hooks.iter().map(grant));
     }
 
     fn remove_granted(asked: &mut Grants, granted: &Grants) {
@@ -50,24 +57,34 @@ impl Capability for Hooks {
         Ok(Self(grants.hooks.clone()))
     }
 
-    fn accept_edits(&self, answer: &wit::Edits, edits: &mut Edits, call: &Call) -> Result<()> {
-        for hook in &answer.hooks {
+    fn accept_edits(
+        &self,
+        answer: &wit::Edits,
+        more: &Additions,
+        edits: &mut Edits,
+        call: &Call,
+    ) -> Result<()> {
+        for (position, hook) in (0..).zip(&answer.hooks) {
+            let env = more.hook_envs.get(&position).map_or(&[][..], Vec::as_slice);
             let about = || format!("the hook {}", quoted(&hook.path));
             edits
                 .hooks
-                .push(self.accept(hook, call).with_context(about)?);
+                .push(self.accept(hook, env, call).with_context(about)?);
         }
         Ok(())
     }
 }
 
 impl Hooks {
-    fn accept(&self, hook: &wit::Hook, call: &Call) -> Result<Hook> {
+    fn accept(&self, hook: &wit::Hook, env: &[(String, String)], call: &Call) -> Result<Hook> {
+        super::env::check_variables(env)?;
+        let env: BTreeMap<_, _> = env.iter().cloned().collect();
         let wit::Hook { stage, path, args } = hook.clone();
-        let names_it = |grant: &HookGrant| grant.path == path && grant.args == args;
+        let names_it =
+            |grant: &HookGrant| grant.path == path && grant.args == args && grant.env == env;
         ensure!(
             self.0.iter().any(names_it),
-            "no `hooks` grant names it with exactly these arguments"
+            "no `hooks` grant names it with exactly these arguments and this `env`"
         );
         ensure!(
             STAGES.contains(&stage.as_str()),
@@ -90,6 +107,11 @@ impl Hooks {
             );
         }
         call.mark_used(|grants| grants.hooks.retain(|grant| !names_it(grant)));
-        Ok(Hook { stage, path, args })
+        Ok(Hook {
+            stage,
+            path,
+            args,
+            env,
+        })
     }
 }

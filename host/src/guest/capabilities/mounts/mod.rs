@@ -12,11 +12,14 @@ pub use held::{HeldMounts, WritableMounts};
 
 use super::files::{Files, Place};
 use super::paths::{PathSet, container_path, join_path};
-use super::{Call, Capability, Grants};
+use super::{Additions, Call, Capability, Grants};
 use crate::guest::runtime::bindings::node::FileKind;
 use crate::guest::runtime::bindings::{device_types as wit, types};
 use crate::model::text::quoted;
 use crate::model::{Edits, Mount};
+
+/// These only take something away. `rbind` or `rslave` would bring in mounts that nobody granted.
+const SAFE_OPTIONS: [&str; 5] = ["noatime", "nodiratime", "noexec", "nosymfollow", "rprivate"];
 
 /// A node path, and all below it, that may be bound into containers.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,12 +63,23 @@ impl Capability for Mounts {
         })
     }
 
-    fn accept_edits(&self, answer: &wit::Edits, edits: &mut Edits, call: &Call) -> Result<()> {
-        for mount in &answer.mounts {
+    fn accept_edits(
+        &self,
+        answer: &wit::Edits,
+        more: &Additions,
+        edits: &mut Edits,
+        call: &Call,
+    ) -> Result<()> {
+        for (position, mount) in (0..).zip(&answer.mounts) {
+            let options = more
+                .mount_options
+                .get(&position)
+                .cloned()
+                .unwrap_or_default();
             let about = || format!("the mount of {}", quoted(&mount.path));
             edits
                 .mounts
-                .push(self.accept(mount, call).with_context(about)?);
+                .push(self.accept(mount, options, call).with_context(about)?);
         }
         Ok(())
     }
@@ -80,15 +94,24 @@ impl Mounts {
         }
     }
 
-    fn accept(&self, mount: &wit::Mount, call: &Call) -> Result<Mount> {
+    fn accept(&self, mount: &wit::Mount, options: Vec<String>, call: &Call) -> Result<Mount> {
+        for option in &options {
+            ensure!(
+                SAFE_OPTIONS.contains(&option.as_str()),
+                "its option {} is none of {}",
+                quoted(option),
+                SAFE_OPTIONS.join(", ")
+            );
+        }
         let writable = mount.writable;
         let grant = if writable {
             "writable `mounts`"
         } else {
             "`mounts`"
         };
-        let Source { place, is_device } =
-            resolve_source(&mount.path, grant, self.paths(writable), call)?;
+        let Source {
+            place, is_device, ..
+        } = resolve_source(&mount.path, grant, self.paths(writable), call)?;
         Files::new(call)?.refuse_if_protected_below(&place)?;
         ensure!(
             !is_device,
@@ -101,6 +124,7 @@ impl Mounts {
             path: join_path(&place.path),
             container_path: container_path(&mount.container_path)?,
             writable,
+            options,
         })
     }
 }
@@ -117,6 +141,7 @@ fn mountable(grants: &Grants, writable: bool) -> impl Iterator<Item = &String> {
 pub(super) struct Source {
     pub place: Place,
     pub is_device: bool,
+    pub gid: u32,
 }
 
 /// Resolves `path`, and refuses it unless it exists, is granted, and is safe from containers.
@@ -144,7 +169,11 @@ pub(super) fn resolve_source(
         );
     }
     let is_device = matches!(found.kind, FileKind::CharDevice | FileKind::BlockDevice);
-    Ok(Source { place, is_device })
+    Ok(Source {
+        place,
+        is_device,
+        gid: found.gid,
+    })
 }
 
 /// Whether a container can write to `path`, or could be allowed to.
