@@ -31,7 +31,9 @@ impl InstanceState {
     ) -> Result<T, node::FileError> {
         let result = match &self.call {
             Some(call) => Files::new(call).and_then(operation),
-            None => Err(FileError::denied("no file is reachable during describe")),
+            None => Err(FileError::denied(
+                "no file is reachable during describe or validate",
+            )),
         };
         result.map_err(|error| node::FileError {
             kind: match error {

@@ -17,8 +17,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::CallError;
 use crate::guest::capabilities::files::{FileError, Place};
-use crate::model::format_size;
 use crate::model::text::{clipped, one_line};
+use crate::model::{Limits, format_size};
 use crate::os::sync::block_within;
 
 const MAX_REFUSAL_BYTES: usize = 1024;
@@ -71,14 +71,9 @@ pub fn connect(place: &Place, time_limit: Duration) -> Result<Connection, CallEr
 
 impl Connection {
     /// Sends the request, and gives the JSON text of a successful answer.
-    pub fn post(
-        self,
-        method: &str,
-        request: &Value,
-        max_bytes: usize,
-    ) -> Result<String, CallError> {
+    pub fn post(self, method: &str, request: &Value, limits: &Limits) -> Result<String, CallError> {
         let time_left = self.time_limit.saturating_sub(self.opened.elapsed());
-        let answer = block_within(time_left, exchange(self.socket, method, request, max_bytes))?;
+        let answer = block_within(time_left, exchange(self.socket, method, request, limits))?;
         let (status, body) = answer.ok_or(CallError::Timeout(self.time_limit))??;
         if !status.is_success() {
             return Err(CallError::Refused {
@@ -99,7 +94,7 @@ async fn exchange(
     socket: Socket,
     method: &str,
     request: &Value,
-    max_bytes: usize,
+    limits: &Limits,
 ) -> Result<(StatusCode, Bytes)> {
     let stream = TokioIo::new(tokio::net::UnixStream::from_std(socket.into())?);
     let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
@@ -115,11 +110,12 @@ async fn exchange(
     let mut answer = pin!(async {
         let response = sender.send_request(request).await;
         let (head, body) = response.context("it gave no HTTP answer")?.into_parts();
-        match Limited::new(body, max_bytes).collect().await {
+        match Limited::new(body, limits.answer_size).collect().await {
             Ok(body) => anyhow::Ok((head.status, body.to_bytes())),
             Err(error) if error.is::<LengthLimitError>() => Err(anyhow!(
-                "its answer is larger than the limit of {} (--max-answer-size)",
-                format_size(max_bytes)
+                "its answer is larger than the limit of {} ({})",
+                format_size(limits.answer_size),
+                limits.answer_size_setting()
             )),
             Err(error) => Err(anyhow!("its answer broke off: {error}")),
         }

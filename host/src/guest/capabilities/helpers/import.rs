@@ -83,7 +83,7 @@ fn call_helper(
         // Connecting comes first, so that a helper that is down leaves nothing to undo.
         None => exchange::connect(&place, time_limit).and_then(|connection| {
             before_sending()?;
-            connection.post(method, &request, call.limits.answer_size)
+            connection.post(method, &request, &call.limits)
         }),
     };
     if let Some(recorder) = &sockets.recorder {
