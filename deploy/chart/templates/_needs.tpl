@@ -75,7 +75,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
         {{- $capabilities = concat $capabilities (list "DAC_OVERRIDE" "FOWNER") -}}
       {{- end -}}
     {{- end -}}
-    {{- $write = concat $write (.write | default list) -}}
+    {{- $write = concat $write (.write | default list) (.setup | default list) -}}
     {{- /* Any other helper runs on the node. It makes its socket anew at each start, so the folder is mounted. */ -}}
     {{- range .helpers -}}
       {{- if not (has .socket $sidecarSockets) -}}

@@ -14,7 +14,7 @@ use super::running::{RunningDriver, Source};
 use super::{Agent, overlap};
 use crate::calls::LoadedPolicy;
 use crate::claims::ledger::Ledger;
-use crate::claims::state_dir;
+use crate::claims::{SetupAtStart, state_dir};
 use crate::devices::{Catalog, LoadedGuest};
 use crate::guest::NoLedger;
 use crate::guest::source::{Module, ModuleRef};
@@ -219,6 +219,10 @@ impl Agent {
     ) -> Result<()> {
         let (agent, name, origin) = (self.clone(), guest.name.clone(), guest.origin.clone());
         let swap = async {
+            let set_up = match driver.claims() {
+                Some(claims) => claims.set_up_for(&guest).await?,
+                None => None,
+            };
             let catalog = driver.devices().discover_with(guest).await?;
             self.uninterrupted(async move {
                 let (_locked, is_configured) = (locked, source.is_some());
@@ -237,6 +241,7 @@ impl Agent {
                     None => drop(swap_unless_overlapping()?),
                 }
                 driver.set_source(source);
+                drop(set_up);
                 if is_configured && agent.is_serving.load(Ordering::SeqCst) {
                     agent.remember(&driver).await;
                 }
@@ -256,7 +261,14 @@ impl Agent {
         source: Source,
         is_retiring: bool,
     ) -> Result<()> {
-        let driver = RunningDriver::open(self, guest, source).await?;
+        let setup = if is_retiring || !guest.calls.has_setup() {
+            SetupAtStart::Skipped
+        } else if self.can_fall_back_from(&guest).await {
+            SetupAtStart::Required
+        } else {
+            SetupAtStart::RequiredUnlessHolding
+        };
+        let driver = RunningDriver::open(self, guest, source, setup).await?;
         driver.devices().set_retiring(is_retiring);
         let agent = self.clone();
         self.uninterrupted(async move {

@@ -61,6 +61,13 @@ impl Agent {
         self.add(locked, guest, source, is_retiring).await
     }
 
+    /// Whether the driver has a last good version other than `guest`, and that can be read.
+    pub(super) async fn can_fall_back_from(self: &Arc<Self>, guest: &LoadedGuest) -> bool {
+        let (agent, name) = (self.clone(), guest.name.clone());
+        let last_good = blocking(move || agent.last_good(&name)).await;
+        last_good.is_ok_and(|last| last.is_some_and(|last| last.version != *guest.id()))
+    }
+
     /// The names that a bundled guest gave itself before, for when it now fails before giving one.
     pub(super) async fn earlier_names_of(self: &Arc<Self>, module: &ModuleRef) -> Vec<DriverName> {
         let origin = module.to_string();

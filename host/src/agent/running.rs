@@ -13,7 +13,7 @@ use super::labels::{self, LabelKeeper};
 use super::{Agent, Backend};
 use crate::adapters::{Endpoint, Registration};
 use crate::calls::Gate;
-use crate::claims::{Claims, HeldClaim};
+use crate::claims::{Claims, HeldClaim, SetupAtStart};
 use crate::cluster::{PublishGate, PublishStatus, Publisher, Scope};
 use crate::devices::{Devices, LoadedGuest};
 use crate::guest::{Grants, NoLedger};
@@ -66,11 +66,13 @@ impl Source {
 }
 
 impl RunningDriver {
-    /// Opens the driver's state and discovers its devices. It binds nothing.
+    /// Opens the driver's state and discovers its devices. It binds nothing. A publisher has no node
+    /// of its own, and so never calls `setup`.
     pub(super) async fn open(
         agent: &Agent,
         guest: Arc<LoadedGuest>,
         source: Source,
+        setup: SetupAtStart,
     ) -> Result<Arc<Self>> {
         let problems = agent.problems.of(&guest.name);
         let (devices, claims) = if agent.backend.is_publisher() {
@@ -84,7 +86,7 @@ impl RunningDriver {
                 .endpoint()
                 .check(&guest.name, guest.api)
                 .await?;
-            let claims = Claims::open(agent.env.clone(), guest, problems).await?;
+            let claims = Claims::open(agent.env.clone(), guest, setup, problems).await?;
             (claims.devices().clone(), Some(claims))
         };
         agent.backend.check_serves(devices.api())?;

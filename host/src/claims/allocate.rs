@@ -1,6 +1,7 @@
 //! The device plugin API's `Allocate`. The kubelet owns exclusivity there, so nothing is recorded.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 
@@ -9,7 +10,7 @@ use super::Claims;
 use super::intent::Unrecorded;
 use super::jobs::{Attempt, KUBELET_DEADLINE};
 use crate::devices::LoadedGuest;
-use crate::model::{BoundClaim, Claim, DeviceId, Edits};
+use crate::model::{BoundClaim, Claim, DeviceId, Edits, RepeatReason};
 
 impl Claims {
     /// Has the guest prepare the devices of one container, and gives all its edits.
@@ -29,7 +30,8 @@ impl Claims {
         let attempt = Attempt::lasting(KUBELET_DEADLINE);
         let (claims, own) = (self.clone(), attempt.clone());
         let job = async move {
-            own.retrying(|| claims.try_allocate(&own, &catalog.guest, &bound))
+            let not_finished = AtomicBool::new(false);
+            own.retrying(|| claims.try_allocate(&own, &catalog.guest, &bound, &not_finished))
                 .await
         };
         self.jobs.run(&attempt, job).await
@@ -40,6 +42,7 @@ impl Claims {
         attempt: &Attempt,
         guest: &LoadedGuest,
         bound: &Arc<BoundClaim>,
+        not_finished: &AtomicBool,
     ) -> Result<Edits> {
         let held = attempt
             .wait(
@@ -48,11 +51,17 @@ impl Claims {
             )
             .await?;
         let turn = attempt.wait("its turn", self.turn(guest)).await?;
-        let store = Arc::new(Unrecorded { _devices: held });
-        let (prepared, _) = guest
+        let store = Arc::new(Unrecorded {
+            _devices: held,
+            changes: self.devices.changes().of_one_call(),
+        });
+        let repeat =
+            (not_finished.load(Ordering::Relaxed)).then_some((RepeatReason::NotFinished, None));
+        let (prepared, _) = (guest
             .calls
-            .prepare(turn, store, bound.clone(), None)
-            .await?;
+            .prepare(turn, store, bound.clone(), repeat)
+            .await)
+            .inspect_err(|error| not_finished.store(error.not_finished, Ordering::Relaxed))?;
         let mut edits = prepared.edits;
         prepared
             .devices

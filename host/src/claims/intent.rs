@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, bail};
 
 use super::ledger::{Held, Ledger, LockedDevices, Record};
+use crate::devices::{CallChanges, NodeChanges};
 use crate::guest::ClaimStore;
 use crate::model::BoundClaim;
 use crate::os::sync::lock;
@@ -16,6 +17,7 @@ use crate::os::sync::lock;
 pub struct Intent {
     locked: LockedDevices,
     draft: Mutex<Draft>,
+    changes: CallChanges,
 }
 
 struct Draft {
@@ -25,7 +27,7 @@ struct Draft {
 
 impl Intent {
     /// `record` says what to do should the host die during the call.
-    pub fn new(locked: &LockedDevices, record: Record) -> Arc<Self> {
+    pub fn new(locked: &LockedDevices, record: Record, changes: &NodeChanges) -> Arc<Self> {
         let is_stored = match locked.claim.record() {
             Some(stored) => *stored == record,
             // The file that was set aside already keeps a damaged claim held.
@@ -34,6 +36,7 @@ impl Intent {
         Arc::new(Self {
             locked: locked.clone(),
             draft: Mutex::new(Draft { record, is_stored }),
+            changes: changes.of_one_call(),
         })
     }
 
@@ -62,7 +65,7 @@ impl Intent {
 
 impl ClaimStore for Intent {
     fn before_write(&self) -> Result<()> {
-        self.store(None)
+        self.store(None).inspect(|()| self.changes.note())
     }
 
     fn save(&self, state: &str) -> Result<()> {
@@ -97,10 +100,12 @@ impl ClaimStore for Ledger {
 /// For `prepare` under the device plugin API, which records nothing.
 pub struct Unrecorded {
     pub _devices: Held,
+    pub changes: CallChanges,
 }
 
 impl ClaimStore for Unrecorded {
     fn before_write(&self) -> Result<()> {
+        self.changes.note();
         Ok(())
     }
 

@@ -78,6 +78,13 @@ impl Attempt {
     }
 }
 
+/// Runs `work` again for as long as the host would within one call of the kubelet.
+pub async fn retrying_within_deadline<T, F: Future<Output = Result<T>>>(
+    work: impl Fn() -> F,
+) -> Result<T> {
+    Attempt::lasting(KUBELET_DEADLINE).retrying(work).await
+}
+
 /// A driver's tasks.
 #[derive(Default)]
 pub struct Jobs {

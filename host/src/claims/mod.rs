@@ -14,6 +14,7 @@ mod listing;
 mod prepare;
 mod release;
 mod repair;
+mod setup;
 mod status;
 mod unprepare;
 mod versions;
@@ -24,13 +25,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+pub use jobs::{KUBELET_DEADLINE, retrying_within_deadline};
 pub use listing::HeldClaim;
+pub use setup::SetupAtStart;
 
 use self::cdi::{CdiFiles, MetadataFiles};
 use self::damage::Damage;
 use self::jobs::{Attempt, Jobs, OnePerClaim};
 use self::ledger::{Ledger, LockedClaim};
 use self::prepare::Arrivals;
+use self::setup::NodeSetup;
 use self::versions::Versions;
 use crate::devices::{Catalog, Devices, LoadedGuest, NodeIdentity};
 use crate::guest::{Sandbox, Turn};
@@ -62,6 +66,7 @@ pub struct Claims {
     ledger: Arc<Ledger>,
     cdi: CdiFiles,
     metadata: MetadataFiles,
+    setup: Arc<NodeSetup>,
     versions: Versions,
     damage: Damage,
     arrivals: Arrivals,
@@ -72,10 +77,12 @@ pub struct Claims {
 }
 
 impl Claims {
-    /// Opens the driver's state and discovers its devices. Nothing runs until [`Self::start`].
+    /// Opens the driver's state, sets the node up and discovers its devices. Nothing runs until
+    /// [`Self::start`].
     pub async fn open(
         env: Arc<Environment>,
         guest: Arc<LoadedGuest>,
+        need: SetupAtStart,
         problems: Problems,
     ) -> Result<Arc<Self>> {
         let (folder, sandbox) = (
@@ -92,6 +99,13 @@ impl Claims {
             Ok((cdi.clone(), Ledger::open(&folder, cdi, sandbox)?))
         })
         .await?;
+        let setup = NodeSetup::new(
+            ledger.clone(),
+            cdi.clone(),
+            &state_dir(&env.kubelet_dir, &guest.name),
+            &env.node.boot_id,
+        );
+        setup.at_start(&guest, need, &problems).await?;
         let devices = Devices::open(guest.clone(), ledger.clone(), problems.clone()).await?;
         let claims = Arc::new(Self {
             versions: Versions::new(
@@ -106,6 +120,7 @@ impl Claims {
             ledger,
             cdi,
             metadata,
+            setup,
             arrivals: Arrivals::default(),
             jobs: Jobs::default(),
             repairs: OnePerClaim::default(),
@@ -130,6 +145,7 @@ impl Claims {
             self.jobs
                 .spawn("older versions", self.clone().keep_older_versions());
             self.jobs.spawn("release", self.clone().keep_releasing());
+            self.jobs.spawn("setup", self.clone().keep_set_up());
             self.ledger
                 .all()
                 .iter()

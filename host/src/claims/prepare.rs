@@ -133,14 +133,18 @@ impl Claims {
         let locked = self.lock_claim(attempt, &claim.id.uid).await?;
         let record = match locked.record() {
             Some(record)
-                if record.phase == Phase::Prepared && record.bound.claim.same_allocation(claim) =>
+                if (record.phase == Phase::Prepared || self.can_resume(&record))
+                    && record.bound.claim.same_allocation(claim) =>
             {
-                let (locked, consumers) = (locked.clone(), claim.consumers.clone());
+                let (own, consumers) = (locked.clone(), claim.consumers.clone());
                 let repeat = move |claims: &Self| {
                     claims.ledger.sync()?;
-                    Ok(super::release::note_consumers(&locked, record, &consumers))
+                    Ok(super::release::note_consumers(&own, record, &consumers))
                 };
-                self.on_thread(repeat).await?
+                match self.on_thread(repeat).await? {
+                    record if record.phase == Phase::Prepared => record,
+                    record => self.resume(attempt, &locked, &record).await?,
+                }
             }
             Some(record) => {
                 let undone = self.undo(attempt, &locked, record).await;
@@ -196,13 +200,46 @@ impl Claims {
             self.review_damage().await?;
             return Ok(record);
         }
+        self.prepare_or_undo(attempt, &locked, guest, record).await
+    }
+
+    /// Whether the guest asked to be called again. A reboot has lost what it was waiting for.
+    fn can_resume(&self, record: &Record) -> bool {
+        record.not_finished
+            && record.phase != Phase::Unpreparing
+            && self.versions.is_of_this_boot(record)
+    }
+
+    /// Goes on with a first prepare, with the version and the devices that it began with.
+    async fn resume(
+        self: &Arc<Self>,
+        attempt: &Attempt,
+        locked: &LockedClaim,
+        record: &Record,
+    ) -> Result<Arc<Record>> {
+        let guest = attempt
+            .wait("its module", self.versions.get(&record.version))
+            .await?;
+        let devices = locked.lock_devices(&record.bound.claim, &guest);
+        let locked = attempt.wait("its devices' locks", devices).await?;
+        self.prepare_or_undo(attempt, &locked, &guest, record.clone())
+            .await
+    }
+
+    async fn prepare_or_undo(
+        self: &Arc<Self>,
+        attempt: &Attempt,
+        locked: &LockedDevices,
+        guest: &LoadedGuest,
+        draft: Record,
+    ) -> Result<Arc<Record>> {
         let turn = attempt.wait("its turn", self.turn(guest)).await?;
-        let prepared = self.call_prepare(turn, &locked, guest, record).await;
+        let prepared = self.call_prepare(turn, locked, guest, draft).await;
         // A guest that is blocked in the kernel keeps the locks, and a later call undoes its work.
         let has_ended = |error: &anyhow::Error| {
             error
                 .downcast_ref()
-                .is_none_or(|e: &GuestError| !e.still_running)
+                .is_none_or(|e: &GuestError| !e.still_running && !e.not_finished)
         };
         if let Some(begun) = locked
             .claim
@@ -210,7 +247,7 @@ impl Claims {
             .filter(|_| prepared.as_ref().is_err_and(has_ended))
         {
             let undo = async {
-                self.call_unprepare(self.turn(guest).await?, &locked, guest, begun)
+                self.call_unprepare(self.turn(guest).await?, locked, guest, begun)
                     .await
             };
             // If this fails too the record stays, and the next call tries again.
@@ -241,11 +278,11 @@ impl Claims {
                 )
                 .await?;
             let turn = attempt.wait("its turn", self.turn(&guest)).await?;
-            let draft = Record {
-                unfinished_repeat: Some(reason),
-                bound: Arc::new(self.versions.rebind(&record)?),
-                ..(*record).clone()
-            };
+            let mut draft = (*record).clone();
+            if !self.can_resume(&record) {
+                draft.unfinished_repeat = Some(reason);
+                draft.bound = Arc::new(self.versions.rebind(&record)?);
+            }
             record = self.call_prepare(turn, &locked, &guest, draft).await?;
         }
         Ok(record)
@@ -257,16 +294,33 @@ impl Claims {
         turn: Turn,
         locked: &LockedDevices,
         guest: &LoadedGuest,
-        draft: Record,
+        mut draft: Record,
     ) -> Result<Arc<Record>> {
-        let intent = Intent::new(locked, draft.clone());
-        let repeat = draft
-            .unfinished_repeat
-            .map(|reason| (reason, draft.state.as_deref()));
-        let (prepared, state) = guest
+        let resumes = self.can_resume(&draft);
+        // Once the guest changes something again, a crash leaves work that its state may not describe.
+        draft.not_finished = false;
+        let intent = Intent::new(locked, draft.clone(), self.devices.changes());
+        let reason = (resumes.then_some(RepeatReason::NotFinished)).or(draft.unfinished_repeat);
+        let repeat = reason.map(|reason| (reason, draft.state.as_deref()));
+        let answer = guest
             .calls
             .prepare(turn, intent.clone(), draft.bound.clone(), repeat)
-            .await?;
+            .await;
+        if let Err(error) = &answer
+            && (error.not_finished || resumes && !error.still_running)
+        {
+            let record = Record {
+                not_finished: error.not_finished,
+                boot_id: self.env.node.boot_id.clone(),
+                ..intent.record()
+            };
+            if locked.claim.record().as_deref() != Some(&record) {
+                let locked = locked.clone();
+                (self.on_thread(move |_| locked.put(record)).await)
+                    .with_context(|| error.to_string())?;
+            }
+        }
+        let (prepared, state) = answer?;
 
         let mut record = intent.record();
         if !record.cdi_ids.is_empty() {
@@ -285,7 +339,7 @@ impl Claims {
         let record = self.on_thread(move |_| locked.put(record)).await?;
         tracing::info!(
             devices = record.bound.devices.len(),
-            repeat = repeat.is_some(),
+            repeat = draft.unfinished_repeat.is_some(),
             "prepared"
         );
         self.write_status(&record);

@@ -84,15 +84,15 @@ impl Claims {
     ) -> Result<()> {
         let claim = locked.claim.clone();
         let begin = move |claims: &Self| {
-            // The next call undoes a record in any other phase as it stands.
-            if record.phase == Phase::Prepared {
+            // The next call undoes any other record as it stands.
+            if record.phase == Phase::Prepared || record.not_finished {
                 claim.begin_undo(&record)?;
             }
             claims.cdi.remove(claim.uid())?;
             Ok(claim.record().unwrap_or(record))
         };
         let record = self.on_thread(begin).await?;
-        let intent = Intent::new(locked, (*record).clone());
+        let intent = Intent::new(locked, (*record).clone(), self.devices.changes());
         guest
             .calls
             .unprepare(turn, intent, record.bound.clone(), record.state.clone())

@@ -143,10 +143,20 @@ impl LoadedGuest {
             boot_id,
             api: entry.api,
         };
+        let calls = compiled
+            .driver(context, &grants)
+            .with_context(|| format!("cannot load {origin}"))?;
+        ensure!(
+            calls.has_setup() || grants.setup.is_empty(),
+            "{origin} asks for a `setup` grant but exports no setup; with the SDK, add `export_setup!`"
+        );
+        ensure!(
+            entry.api == Api::Dra || !calls.has_setup(),
+            "{origin} has a setup, which must spare the devices in use, and the device plugin API never \
+             says when a device is free; run it with the dra API"
+        );
         Ok(Self {
-            calls: compiled
-                .driver(context, &grants)
-                .with_context(|| format!("cannot load {origin}"))?,
+            calls,
             runner: sandbox.runner(name.as_str(), limits),
             discovery_runner: sandbox.serial_runner(name.as_str(), version.id.as_str(), limits),
             name,

@@ -1,6 +1,7 @@
 //! Finds a driver's devices and keeps them current. `run` and `publish` share this loop.
 
 mod catalog;
+mod changes;
 mod loaded;
 mod node;
 mod rescan;
@@ -14,6 +15,7 @@ use anyhow::Result;
 use tokio::sync::{Mutex, watch};
 
 pub use catalog::{Catalog, UnknownDevice};
+pub use changes::{CallChanges, NodeChanges};
 pub use loaded::LoadedGuest;
 pub use node::NodeIdentity;
 pub use version::VersionFile;
@@ -30,6 +32,7 @@ pub struct Devices {
     offered: watch::Sender<Arc<Inventory>>,
     /// The claims that hold devices, which the guest may ask about.
     claims: Arc<dyn ClaimStore>,
+    changes: NodeChanges,
     is_retiring: AtomicBool,
     discoveries_begun: AtomicU64,
     /// The number of the last discovery and whether it succeeded. It is locked during a discovery.
@@ -50,6 +53,7 @@ impl Devices {
             catalog: watch::Sender::new(catalog),
             offered: watch::Sender::default(),
             claims,
+            changes: NodeChanges::default(),
             is_retiring: AtomicBool::new(false),
             discoveries_begun: AtomicU64::new(0),
             last_discovery: Mutex::default(),
@@ -85,6 +89,11 @@ impl Devices {
     /// What the driver offers, as it changes.
     pub fn inventory(&self) -> watch::Receiver<Arc<Inventory>> {
         self.offered.subscribe()
+    }
+
+    /// Whoever changes the node says so here, and the guest then discovers again.
+    pub fn changes(&self) -> &NodeChanges {
+        &self.changes
     }
 
     /// Whether the driver was removed from the config, and stays only to unprepare its claims.
@@ -132,7 +141,7 @@ impl Devices {
         last.1
     }
 
-    /// Discovers again whenever the guest's paths change or its interval ends.
+    /// Discovers again whenever the guest changes the node, its paths change or its interval ends.
     pub async fn keep_discovering(self: Arc<Self>) {
         let (mut rescan, mut failed) = (Rescan::default(), false);
         loop {
@@ -142,7 +151,7 @@ impl Devices {
                 catalogs.wait_for(is_swapped).await.ok();
             };
             let refreshed = async {
-                rescan.due(&catalog, failed).await;
+                rescan.due(&catalog, &self.changes, failed).await;
                 self.refresh().await
             };
             failed = tokio::select! {

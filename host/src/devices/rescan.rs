@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Catalog, LoadedGuest};
+use super::{Catalog, LoadedGuest, NodeChanges};
 use crate::os::watch::PathWatch;
 
-/// Lets the burst of changes that one plugged device causes end.
+/// Lets the burst of changes that a plugged device or a batch of prepares causes end.
 const SETTLE: Duration = Duration::from_millis(100);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
@@ -34,7 +34,7 @@ impl Default for Rescan {
 
 impl Rescan {
     /// Returns when something may have changed since `catalog` was made.
-    pub async fn due(&mut self, catalog: &Catalog, last_failed: bool) {
+    pub async fn due(&mut self, catalog: &Catalog, changes: &NodeChanges, last_failed: bool) {
         let (guest, watch) = (&catalog.guest, self.watch.clone());
         let set_watch = async {
             let (turn, paths) = (
@@ -66,9 +66,10 @@ impl Rescan {
         let is_swapped = !previous.ptr_eq(&self.guest) && !catalog.inventory.watch.is_empty();
         let changed = async {
             tokio::select! {
-                () = self.watch.changed() => {}
-                () = guest.calls.fact_changed() => {}
-            }
+                            () = self.watch.changed() => {}
+                            () = guest.calls.fact_changed() => {}
+            () = changes.announced() => {}
+                        }
         };
         if is_swapped
             || watch_began == Ok(true)

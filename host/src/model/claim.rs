@@ -152,12 +152,15 @@ pub struct BoundClaim {
     pub devices: Vec<Arc<Device>>,
 }
 
-/// Why a prepared claim is prepared again.
+/// Why `prepare` runs again for a claim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RepeatReason {
     Reboot,
     DeviceChanged,
+    /// Never stored, since an earlier release would take the record for damaged.
+    #[serde(skip)]
+    NotFinished,
 }
 
 /// One device in the answer to the kubelet's prepare.

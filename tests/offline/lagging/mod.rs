@@ -1,16 +1,21 @@
 //! Hardware that lags or must be set up, driven by the `laggard` guest.
 
+mod imports;
+mod rediscovery;
+mod resuming;
+mod setup;
 mod waiting;
 
 use std::fs;
 use std::path::PathBuf;
+use std::thread;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use wasdra::internal::model::{AnsweredDevice, ClaimRef};
 use wasdra_harness::test_guest;
 
-use crate::support::host::{Host, Node, wait_until};
+use crate::support::host::{Host, Node, block_on, wait_until};
 
 const DRIVER: &str = "lag.example.com";
 
@@ -39,7 +44,8 @@ impl Lab {
     fn configure(&self, mut settings: Value) {
         let grants = &mut settings["grants"];
         if grants.is_null() {
-            *grants = json!({"read": ["/"], "write": ["/notes", "/data"]});
+            *grants =
+                json!({"read": ["/"], "write": ["/notes", "/data"], "setup": ["/notes", "/sys"]});
         }
         self.node.write("grants.json", grants.to_string());
         self.node.write("settings.json", settings.to_string());
@@ -66,6 +72,38 @@ impl Lab {
     #[track_caller]
     fn refusal(&self, claim: &ClaimRef) -> String {
         format!("{:#}", self.prepare(claim).unwrap_err())
+    }
+
+    /// Begins a prepare, and gives it up when the guest has noted `line` once more than before.
+    fn abandon_prepare(&self, claim: &ClaimRef, line: &str) {
+        let count = || self.notes().iter().filter(|noted| *noted == line).count();
+        let (before, client) = (count(), self.node.dra(DRIVER));
+        let (give_up, given_up) = tokio::sync::oneshot::channel::<()>();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                block_on(async {
+                    tokio::select! {
+                        answer = client.prepare_one(claim) => panic!("it ended with {answer:?}"),
+                        _ = given_up => {}
+                    }
+                })
+            });
+            wait_until(line, || count() > before);
+            drop(give_up);
+        });
+    }
+
+    #[track_caller]
+    fn wait_for_devices(&self, names: &[&str]) {
+        let what = format!("the devices {names:?}");
+        wait_until(&what, || self.node.api.device_names(DRIVER) == names);
+    }
+
+    /// The notes, with each run of equal lines as one line.
+    fn story(&self) -> Vec<String> {
+        let mut notes = self.notes();
+        notes.dedup();
+        notes
     }
 
     fn real(&self, path: &str) -> PathBuf {

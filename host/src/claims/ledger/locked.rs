@@ -92,6 +92,7 @@ impl LockedClaim {
     pub fn begin_undo(&self, record: &Record) -> Result<()> {
         let record = Record {
             phase: Phase::Unpreparing,
+            not_finished: false,
             ..record.clone()
         };
         let is_full = |error: &io::Error| {

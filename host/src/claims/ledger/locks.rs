@@ -16,6 +16,9 @@ use crate::model::Digest;
 use crate::os::named_locks::{NamedGuard, NamedLocks};
 use crate::os::sync::lock;
 
+/// As a lock's length, this covers every byte from its start on.
+const TO_THE_END: libc::off_t = 0;
+
 /// One lock for each name, rather than one for all, so that a slow claim delays no other.
 ///
 /// Between hosts, each is a byte of one empty file: making and removing a file for each would slow
@@ -31,6 +34,11 @@ pub struct Held {
     offsets: Vec<libc::off_t>,
     file: Option<Arc<File>>,
     _here: Vec<NamedGuard>,
+}
+
+/// Keeps every task of every host, this one included, from taking a name. Dropping it ends that.
+pub struct HeldAll {
+    _file: File,
 }
 
 impl Locks {
@@ -63,11 +71,29 @@ impl Locks {
             let file = self.current_file()?;
             held.file = Some(file.clone());
             for offset in &held.offsets {
-                if !set_byte(&file, *offset, libc::F_WRLCK as _)? {
+                if !set_bytes(&file, *offset, 1, libc::F_WRLCK as _)? {
                     return Ok(false);
                 }
             }
             Ok(true)
+        };
+        take().with_context(|| format!("cannot lock {}", self.path.display()))
+    }
+
+    /// Takes every name but `spared`, if no task of any host holds one. It blocks.
+    ///
+    /// It locks the whole file through a descriptor of its own. So it costs the other locks nothing,
+    /// and holds against a host of an earlier release too.
+    pub fn try_take_all(&self, spared: &str) -> Result<Option<HeldAll>> {
+        let spared = offset(spared)?;
+        let take = || -> io::Result<Option<HeldAll>> {
+            self.current_file()?;
+            let file = File::options().append(true).open(&self.path)?;
+            if !set_bytes(&file, 0, TO_THE_END, libc::F_WRLCK as _)? {
+                return Ok(None);
+            }
+            set_bytes(&file, spared, 1, libc::F_UNLCK as _)?;
+            Ok(Some(HeldAll { _file: file }))
         };
         take().with_context(|| format!("cannot lock {}", self.path.display()))
     }
@@ -101,7 +127,7 @@ impl Drop for Held {
             if let Some(Err(error)) = self
                 .file
                 .as_ref()
-                .map(|file| set_byte(file, *offset, libc::F_UNLCK as _))
+                .map(|file| set_bytes(file, *offset, 1, libc::F_UNLCK as _))
             {
                 tracing::error!("cannot release a lock: {error}");
             }
@@ -116,20 +142,25 @@ fn offset(name: &str) -> Result<libc::off_t> {
     Ok(libc::off_t::from_str_radix(&digest.as_str()[..digits], 16)?)
 }
 
-/// Locks or unlocks one byte. It is false if another host has it.
-fn set_byte(file: &File, offset: libc::off_t, l_type: libc::c_short) -> io::Result<bool> {
-    let byte = libc::flock {
+/// Locks or unlocks a range of bytes. It is false if another descriptor has one of them.
+fn set_bytes(
+    file: &File,
+    l_start: libc::off_t,
+    l_len: libc::off_t,
+    l_type: libc::c_short,
+) -> io::Result<bool> {
+    let bytes = libc::flock {
         l_type,
         l_whence: libc::SEEK_SET as _,
-        l_start: offset,
-        l_len: 1,
+        l_start,
+        l_len,
         l_pid: 0,
     };
     #[cfg(target_os = "linux")]
-    let request = FcntlArg::F_OFD_SETLK(&byte);
+    let request = FcntlArg::F_OFD_SETLK(&bytes);
     // Elsewhere there is no kubelet, so no second host either.
     #[cfg(not(target_os = "linux"))]
-    let request = FcntlArg::F_SETLK(&byte);
+    let request = FcntlArg::F_SETLK(&bytes);
     match fcntl(file, request) {
         Ok(_) => Ok(true),
         Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
@@ -164,6 +195,21 @@ mod tests {
         assert!(!can_take(&here, "a") && !can_take(&there, "a"));
         drop(held);
         assert!(can_take(&there, "a") && can_take(&here, "a"));
+    }
+
+    #[test]
+    fn taking_all_excludes_every_name_of_every_host_but_the_spared_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let (here, there) = (Locks::new(folder.path()), Locks::new(folder.path()));
+        for locks in [&here, &there] {
+            let held = take(locks, "a").unwrap();
+            assert!(here.try_take_all("kept").unwrap().is_none());
+            drop(held);
+            let all = here.try_take_all("kept").unwrap().unwrap();
+            assert!(take(locks, "a").is_none() && take(locks, "kept").is_some());
+            assert!(locks.try_take_all("kept").unwrap().is_none());
+            drop(all);
+        }
     }
 
     #[test]

@@ -24,7 +24,7 @@ use anyhow::{Context, Result};
 use tokio::sync::Semaphore;
 
 pub use locked::{LockedClaim, LockedDevices};
-pub use locks::Held;
+pub use locks::{Held, HeldAll};
 pub use presence::Presence;
 pub use record::{DeviceMetadata, Phase, Record};
 pub use store::{LastGood, ModuleStore};
@@ -43,6 +43,8 @@ use crate::os::sync::{blocking, lock};
 const MAX_THREADS: usize = 32;
 /// How often a lock that another host holds is tried again.
 const LOCK_POLL: Duration = Duration::from_millis(10);
+
+const STORE_LOCK: &str = "kept";
 
 /// One driver's state folder.
 pub struct Ledger {
@@ -117,7 +119,21 @@ impl Ledger {
 
     /// Keeps other tasks and hosts from changing the [`ModuleStore`].
     pub async fn lock_store(self: &Arc<Self>) -> Result<Held> {
-        self.lock(["kept".to_owned()].into()).await
+        self.lock([STORE_LOCK.to_owned()].into()).await
+    }
+
+    /// Waits for a moment in which no task or host works on any claim, and keeps it so.
+    pub async fn lock_all_claims(self: &Arc<Self>) -> Result<HeldAll> {
+        loop {
+            let take = |ledger: &Self| {
+                let held = ledger.locks.try_take_all(STORE_LOCK)?;
+                held.map(|held| ledger.catch_up().map(|_| held)).transpose()
+            };
+            if let Some(held) = self.on_thread(take).await? {
+                return Ok(held);
+            }
+            tokio::time::sleep(LOCK_POLL).await;
+        }
     }
 
     pub fn get(&self, uid: &ClaimUid) -> Option<Arc<Record>> {

@@ -131,6 +131,12 @@ impl Presence {
         Ok(true)
     }
 
+    /// Whether no newer host lives, not even one that is still starting.
+    pub fn is_newest(&self) -> Result<bool> {
+        let is_newer = |peer: &Peer| peer.is_alive && peer.name > self.name;
+        Ok(!self.peers()?.iter().any(is_newer))
+    }
+
     /// Runs `change`, and tells the other hosts to read the claim's record again.
     pub fn announcing<T>(&self, uid: &ClaimUid, change: impl FnOnce() -> Result<T>) -> Result<T> {
         let begun = lock(&self.log).begin(uid);

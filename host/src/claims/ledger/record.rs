@@ -15,7 +15,8 @@ pub(super) const FORMAT: u32 = 1;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
-    /// The guest began to change the node and has not finished. The next call undoes it.
+    /// The guest began to change the node and has not finished. The next call undoes it, unless it
+    /// is a prepare that can resume.
     Preparing,
     Prepared,
     /// The undoing began. The next call finishes it.
@@ -44,6 +45,9 @@ pub struct Record {
     pub needs_unprepare: bool,
     /// Set while a repeated prepare has changed the node and not finished.
     pub unfinished_repeat: Option<RepeatReason>,
+    /// The guest's last answer to `prepare` was "not finished", and it has changed nothing since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub not_finished: bool,
     pub bound: Arc<BoundClaim>,
     pub prepared: Prepared,
     /// The IDs that the kubelet was given.
@@ -69,6 +73,7 @@ impl Record {
             boot_id,
             needs_unprepare,
             unfinished_repeat: None,
+            not_finished: false,
             bound: Arc::new(bound),
             prepared: Prepared::default(),
             cdi_ids: Vec::new(),

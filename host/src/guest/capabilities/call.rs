@@ -25,6 +25,9 @@ pub trait Observer: Send + Sync {
 
     /// A guest has failed a call with this message, and asks to be called again.
     fn asked_for_retry(&self, call: &str, message: &str);
+
+    /// A guest's `setup` begins or ends. No call on a claim runs in between.
+    fn setting_up(&self, is_running: bool);
 }
 
 /// What all guests of one sandbox share.
@@ -74,6 +77,7 @@ pub struct Call {
     pub(super) api: Api,
     pub(super) claims: Arc<dyn ClaimStore>,
     pub(super) may_change: bool,
+    pub(super) is_setup: bool,
     pub(super) clock: Arc<CallClock>,
 }
 
@@ -94,6 +98,7 @@ impl Call {
             api,
             claims,
             may_change: false,
+            is_setup: false,
             clock: turn.clock.clone(),
         }
     }
@@ -103,6 +108,14 @@ impl Call {
         Self {
             may_change: true,
             ..self
+        }
+    }
+
+    /// Lets the call change the node as `setup` may.
+    pub fn setting_up(self) -> Self {
+        Self {
+            is_setup: true,
+            ..self.allowing_changes()
         }
     }
 

@@ -21,6 +21,8 @@ pub mod labels;
 pub mod log;
 pub mod more_edits;
 pub mod mounts;
+pub mod resume;
+pub mod setup;
 mod validate;
 pub mod vendor_cdi;
 pub mod wait;
@@ -46,6 +48,7 @@ list::capabilities! {
     log: log::Log {}
     wasi: wasi::Wasi {}
     wait: wait::Wait {}
+    resume: resume::Resume { state: resume::NotFinished, }
     claim_state: claim_state::ClaimState {}
     files: files::FileGrants {
         grant read: String,
@@ -64,6 +67,7 @@ list::capabilities! {
     more_edits: more_edits::MoreEdits { state: RefCell<more_edits::Attached>, }
     node_groups: groups::NodeGroups { grant groups_of: String, }
     vendor_cdi: vendor_cdi::VendorCdi { grant cdi: String, state: RefCell<vendor_cdi::SpecsByKind>, }
+    setup: setup::Setup { grant setup: String, state: setup::HardwareInUse, }
 }
 
 /// One thing that a guest can do. A value of the type holds what one driver is granted of it.

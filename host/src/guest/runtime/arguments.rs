@@ -34,6 +34,7 @@ pub fn repeat((reason, state): (RepeatReason, Option<&str>)) -> wit::Repeat {
     let reason = match reason {
         RepeatReason::Reboot => "reboot",
         RepeatReason::DeviceChanged => "device-changed",
+        RepeatReason::NotFinished => "not-finished",
     };
     wit::Repeat {
         reason: reason.into(),

@@ -187,12 +187,7 @@ impl Compiled {
             .environment
             .use_grants(grants)
             .context("the grants are malformed")?;
-        Ok(Arc::new(DriverGuest::new(
-            self.clone(),
-            pre.clone(),
-            context,
-            grants,
-        )))
+        DriverGuest::new(self.clone(), pre.clone(), context, grants).map(Arc::new)
     }
 
     /// The module as a fault policy, whose `runner` must make one call at a time. It has no

@@ -16,6 +16,7 @@ use super::instance::{self, InstanceState, TimeLimit};
 use super::runner::Turn;
 use super::{Compiled, GuestError, answers, arguments};
 use crate::guest::capabilities::files::{FileError, Files};
+use crate::guest::capabilities::setup::{self, SetupExport};
 use crate::guest::capabilities::{Call, CompiledGrants};
 use crate::guest::{ClaimStore, NoLedger};
 use crate::model::text::quoted;
@@ -38,6 +39,7 @@ pub struct GuestContext {
 pub struct DriverGuest {
     compiled: Compiled,
     pre: DriverPre<InstanceState>,
+    setup: Option<SetupExport>,
     context: GuestContext,
     grants: Arc<CompiledGrants>,
 }
@@ -48,13 +50,43 @@ impl DriverGuest {
         pre: DriverPre<InstanceState>,
         context: GuestContext,
         grants: Arc<CompiledGrants>,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        Ok(Self {
+            setup: setup::find_export(pre.instance_pre())?,
             compiled,
             pre,
             context,
             grants,
-        }
+        })
+    }
+
+    /// Whether the guest exports `setup`.
+    pub fn has_setup(&self) -> bool {
+        self.setup.is_some()
+    }
+
+    /// Has the guest set the node up, if it exports `setup`.
+    pub async fn setup(
+        self: &Arc<Self>,
+        turn: Turn,
+        claims: Arc<dyn ClaimStore>,
+    ) -> Result<(), GuestError> {
+        let this = self.clone();
+        turn.run(move |turn| {
+            let Some(export) = &this.setup else {
+                return Ok(());
+            };
+            let call = this.new_call(turn, claims).setting_up();
+            let observer = this.compiled.environment.observer.as_ref();
+            observer.inspect(|observer| observer.setting_up(true));
+            let result = this.run_in_store(turn, "setup", call, |store, context| {
+                let instance = export.instantiate(&mut *store)?;
+                instance.wasdra_setup_setup().call_setup(store, context)
+            });
+            observer.inspect(|observer| observer.setting_up(false));
+            result.map(drop)
+        })
+        .await
     }
 
     /// Asks what the driver offers. The labels are checked against the grants.
@@ -196,6 +228,23 @@ impl DriverGuest {
             &wit::Context,
         ) -> wasmtime::Result<Result<T, types::Error>>,
     ) -> Result<(T, Call), GuestError> {
+        self.run_in_store(turn, name, call, |store, context| {
+            let instance = self.pre.instantiate(&mut *store)?;
+            export(instance.wasdra_guest_devices(), store, context)
+        })
+    }
+
+    /// Like [`Self::run`], for an `export` that makes its own instance.
+    fn run_in_store<T>(
+        &self,
+        turn: &Turn,
+        name: &str,
+        call: Call,
+        export: impl FnOnce(
+            &mut Store<InstanceState>,
+            &wit::Context,
+        ) -> wasmtime::Result<Result<T, types::Error>>,
+    ) -> Result<(T, Call), GuestError> {
         let mut store = instance::store(
             turn,
             self.context.driver_name.as_str().into(),
@@ -208,12 +257,7 @@ impl DriverGuest {
             name,
             TimeLimit::for_call(turn.limits()),
             |store| {
-                let instance = self.pre.instantiate(&mut *store)?;
-                let answer = export(
-                    instance.wasdra_guest_devices(),
-                    store,
-                    &arguments::context(&self.context),
-                )?;
+                let answer = export(store, &arguments::context(&self.context))?;
                 // Past the deadline its sleeps were cut short and its files refused.
                 if turn.clock.is_up() {
                     return Err(Trap::Interrupt.into());
@@ -225,6 +269,10 @@ impl DriverGuest {
             .into_data()
             .call
             .expect("only this function sets or takes the call");
+        let answer = answer.map_err(|error| match call.is_not_finished() {
+            true => GuestError::from(error).into_not_finished(),
+            false => error.into(),
+        });
         if let (Err(error), Some(observer)) = (&answer, &self.compiled.environment.observer)
             && error.retry
         {

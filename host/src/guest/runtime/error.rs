@@ -12,6 +12,8 @@ pub struct GuestError {
     pub message: String,
     /// Whether the guest thinks that trying again soon may help.
     pub retry: bool,
+    /// Whether the guest's work is still under way, and must not be undone. It implies `retry`.
+    pub not_finished: bool,
     /// The setting at fault, if the guest named one.
     pub field: Option<String>,
     /// Whether the guest crashed or broke a limit, and so gave no answer.
@@ -27,6 +29,7 @@ impl GuestError {
         Self {
             message: one_line(&message),
             retry: false,
+            not_finished: false,
             field: None,
             trapped: false,
             still_running: false,
@@ -37,6 +40,15 @@ impl GuestError {
         Self {
             trapped: true,
             ..Self::new(message)
+        }
+    }
+
+    pub(in crate::guest) fn into_not_finished(self) -> Self {
+        Self {
+            message: format!("not finished: {}", self.message),
+            retry: true,
+            not_finished: true,
+            ..self
         }
     }
 

@@ -33,6 +33,9 @@ pub async fn capture(subject: &Subject, folder: &Path) -> Result<Captured> {
     );
     let copying = subject.in_sandbox(subject.sandbox.capturing(folder)?);
     let version = copying.driver(&loaded, NODE_NAME.parse()?, BOOT_ID).await?;
+    // Its changes are refused, so this only copies what it reads first.
+    let turn = version.runner.turn().await?;
+    version.calls.setup(turn, Arc::new(NoLedger)).await.ok();
     let devices = direct::offered(&direct::discover(&version).await?);
     for device in devices.chunks(1) {
         let (turn, claim) = (

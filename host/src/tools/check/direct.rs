@@ -3,11 +3,12 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+use crate::claims::KUBELET_DEADLINE;
 use crate::devices::LoadedGuest;
 use crate::guest::{ClaimStore, GuestError, NoLedger};
 use crate::model::{
@@ -116,7 +117,24 @@ impl DirectClaim {
         std::mem::take(&mut ledger.steps)
     }
 
+    /// Like the host, it calls again while the guest has not finished.
     pub async fn prepare(self: &Arc<Self>, again: Option<RepeatReason>) -> Result<()> {
+        let (began, mut backoff) = (Instant::now(), Backoff::new(FIRST_RETRY, LONGEST_RETRY));
+        let mut result = self.prepare_once(again).await;
+        let not_finished = |error: &anyhow::Error| {
+            (error.downcast_ref()).is_some_and(|error: &GuestError| error.not_finished)
+        };
+        while result.as_ref().is_err_and(not_finished)
+            && !self.has_gone_wrong()
+            && began.elapsed() < KUBELET_DEADLINE
+        {
+            tokio::time::sleep(backoff.next_wait()).await;
+            result = self.prepare_once(Some(RepeatReason::NotFinished)).await;
+        }
+        result
+    }
+
+    async fn prepare_once(self: &Arc<Self>, again: Option<RepeatReason>) -> Result<()> {
         let (turn, state) = (self.version.runner.turn().await?, self.state());
         let repeat = again.map(|reason| (reason, state.as_deref()));
         let prepare = self
@@ -145,6 +163,12 @@ impl DirectClaim {
             retries += 1;
             tokio::time::sleep(backoff.next_wait()).await;
         }
+    }
+
+    /// Whether the step with the planned mishap has been reached.
+    fn has_gone_wrong(&self) -> bool {
+        let ledger = lock(&self.ledger);
+        matches!(ledger.mishap, Some(Mishap::Fail(at) | Mishap::Stop(at)) if at < ledger.steps.len())
     }
 
     fn has_mishap(&self) -> bool {

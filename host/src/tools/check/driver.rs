@@ -205,6 +205,7 @@ async fn check_discovery(
     let version = report
         .run_and_keep(&GRANTS, at_boot("first-boot"), granted)
         .await?;
+    super::setup::check(&version, report).await?;
     let inventory = report
         .run_and_keep(&DISCOVER, direct::discover(&version), summary)
         .await?;

@@ -13,6 +13,7 @@ mod policy;
 mod progress;
 mod put_back;
 mod report;
+mod setup;
 mod subject;
 mod sysfs;
 mod trace;

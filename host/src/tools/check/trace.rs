@@ -40,6 +40,9 @@ struct Record {
     has_called_helper: bool,
     /// Files that change by themselves, such as counters.
     volatile: BTreeSet<String>,
+    /// While `setup` runs, the effects of the trial wait here. What `setup` changes is meant to last,
+    /// so it counts towards the run and towards no trial.
+    effects_before_setup: Option<Vec<Effect>>,
     is_closed: bool,
 }
 
@@ -238,7 +241,9 @@ impl Observer for Trace {
         // If it is a file that changes, `before_file_use` follows and corrects this.
         record.effects.push(Effect::HelperCall);
         record.run.changes += 1;
-        record.trial.changes += 1;
+        if record.effects_before_setup.is_none() {
+            record.trial.changes += 1;
+        }
         Ok(())
     }
 
@@ -247,6 +252,7 @@ impl Observer for Trace {
             run,
             trial,
             effects,
+            effects_before_setup,
             ..
         } = &mut *lock(&self.record);
         let verb = match file_use {
@@ -264,10 +270,21 @@ impl Observer for Trace {
             let path = path.into();
             *effect = Effect::File { verb, path };
         }
-        for baseline in [run, trial] {
+        let trial = effects_before_setup.is_none().then_some(trial);
+        for baseline in [run].into_iter().chain(trial) {
             baseline.before_use(&self.files, path, file_use)?;
         }
         Ok(())
+    }
+
+    fn setting_up(&self, is_running: bool) {
+        let record = &mut *lock(&self.record);
+        if is_running {
+            record.effects_before_setup = Some(std::mem::take(&mut record.effects));
+        } else {
+            record.has_called_helper |= record.effects.contains(&Effect::HelperCall);
+            record.effects = record.effects_before_setup.take().unwrap_or_default();
+        }
     }
 
     fn asked_for_retry(&self, call: &str, message: &str) {

@@ -58,7 +58,7 @@ fn run(steps: &[Step], claim: Option<&Claim>, in_use: &[Claim]) -> Result<()> {
             Step::SleepMs(ms) => wait::sleep(Duration::from_millis(*ms)),
             Step::WaitFor(path, ms) => wait::for_path(path, Duration::from_millis(*ms))?,
             Step::Until(path) if !node::exists(path)? => {
-                return Err(Error::retry(format!("waiting for {path}")));
+                return Err(Error::not_finished(format!("waiting for {path}")));
             }
             Step::FailIf(path) if node::exists(path)? => bail!("{path} exists"),
             Step::LastedMs(ms) if wait::now() - began < Duration::from_millis(*ms) => {
@@ -123,3 +123,4 @@ impl Setup for Laggard {
 }
 
 export!(Laggard as Driver);
+export_setup!(Laggard);

@@ -25,6 +25,10 @@ pub trait ClaimStore: Send + Sync {
     fn save(&self, state: &str) -> Result<()>;
     /// The driver's other claims, each with its state.
     fn other_claims(&self) -> Vec<(Arc<BoundClaim>, Option<String>)>;
+    /// Those of them whose devices may be in use, which `setup` must leave alone.
+    fn claims_in_use(&self) -> Vec<(Arc<BoundClaim>, Option<String>)> {
+        self.other_claims()
+    }
 }
 
 /// For a call with no ledger behind it: there are no other claims, and nothing may be changed.

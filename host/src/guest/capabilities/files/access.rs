@@ -102,7 +102,10 @@ impl<'a> Files<'a> {
         };
         Ok(Self {
             call,
-            grants: &call.grants.files,
+            grants: match call.is_setup {
+                true => &call.grants.setup.files,
+                false => &call.grants.files,
+            },
             tree: &*root.tree,
             protected,
         })

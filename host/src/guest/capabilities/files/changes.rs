@@ -29,6 +29,7 @@ impl Files<'_> {
 
     fn write_file(&self, path: &str, content: &[u8], may_create: bool) -> Result<(), FileError> {
         let place = self.resolve_writable(path, true)?;
+        self.refuse_if_rebinding(&place, content)?;
         let mut file = match place.metadata() {
             Err(FileError::NotFound) if may_create && place.remaining.len() == 1 => {
                 self.before_change(&place, FileUse::Write(content))?;
@@ -144,13 +145,22 @@ impl Files<'_> {
     fn resolve_writable(&self, path: &str, follow: bool) -> Result<Place, FileError> {
         if !self.call.may_change {
             return Err(FileError::denied(
-                "the node may be changed only in prepare and unprepare",
+                "the node may be changed only in prepare and unprepare, and in setup",
             ));
         }
-        let place =
-            self.resolve_granted(path, follow, "`write`", |path| self.grants.may_write(path))?;
-        self.call
-            .mark_used(|grants| grants.write.retain(|grant| !place.is_named_by(grant)));
+        let is_setup = self.call.is_setup;
+        let key = if is_setup { "`setup`" } else { "`write`" };
+        let place = self.resolve_granted(path, follow, key, |path| self.grants.may_write(path))?;
+        self.call.mark_used(|grants| {
+            let paths = if is_setup {
+                &mut grants.setup
+            } else {
+                &mut grants.write
+            };
+            paths.retain(|grant| !place.is_named_by(grant));
+        });
+        // Only a removal leaves the last link unfollowed.
+        self.refuse_if_in_use(&place, !follow)?;
         Ok(place)
     }
 

@@ -122,8 +122,11 @@ impl Files<'_> {
     }
 
     fn mark_read(&self, place: &Place) {
-        self.call
-            .mark_used(|grants| grants.read.retain(|grant| !place.is_named_by(grant)));
+        self.call.mark_used(|grants| {
+            grants.read.retain(|grant| !place.is_named_by(grant));
+            // On a node that is set up already, `setup` only looks.
+            (grants.setup).retain(|grant| !(self.call.is_setup && place.is_named_by(grant)));
+        });
     }
 
     fn check_size(&self, bytes: usize) -> Result<(), FileError> {

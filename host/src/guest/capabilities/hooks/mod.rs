@@ -98,9 +98,9 @@ impl Hooks {
         );
         // The program need not be visible under the host root. As far as it is, links are followed.
         for program in [split_path(&path), Files::new(call)?.walk(&path, true)?.path] {
-            let guests_can_write = call
-                .environment
-                .any_driver(|grants| grants.files.may_write(&program));
+            let guests_can_write = call.environment.any_driver(|grants| {
+                grants.files.may_write(&program) || grants.setup.files.may_write(&program)
+            });
             ensure!(
                 !guests_can_write && !containers_can_write(&program, call),
                 "a `write` grant or a writable mount covers it, so it could be replaced"
