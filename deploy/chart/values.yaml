@@ -63,7 +63,7 @@ registry:
 # Publishes the pools that several nodes share.
 publisher:
   enabled: false
-  # Names from `drivers`. Default: every DRA driver but builtin:cdi, builtin:hostdev and builtin:features.
+  # Names from `drivers`. Default: every DRA driver but the bundled cdi, hostdev, sriov and features.
   drivers: []
   extraArgs: []
   extraVolumes: []

@@ -57,6 +57,7 @@ pub mod log;
 mod more_edits;
 pub mod names;
 pub mod node;
+pub mod pci;
 mod policy;
 mod prepared;
 mod quantity;

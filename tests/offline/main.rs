@@ -13,6 +13,7 @@ mod isolation;
 mod kubelet;
 mod lagging;
 mod lifecycle;
+mod pci;
 mod plumbing;
 mod recovery;
 mod sandbox;

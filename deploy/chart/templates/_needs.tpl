@@ -29,7 +29,9 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
   {{- end -}}
   {{- $settings := ternary $driver.settings dict (kindIs "map" $driver.settings) -}}
   {{- $name := $driver.name -}}
-  {{- if eq $driver.module "builtin:hostdev" -}}
+  {{- if eq $driver.module "builtin:sriov" -}}
+    {{- include "wasdra.requireQuotedIds" (list $settings (printf "drivers[%d].settings" $index)) -}}
+  {{- else if eq $driver.module "builtin:hostdev" -}}
     {{- include "wasdra.requireQuotedIds" (list $settings (printf "drivers[%d].settings" $index)) -}}
     {{- if and (not $name) $settings.domain -}}
       {{- $name = toString $settings.domain -}}
@@ -50,7 +52,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 
   {{- if eq ($driver.api | default "dra") "dra" -}}
     {{- $_ := set $needs "dra" (append $needs.dra $name) -}}
-    {{- $nodeOnly := has $driver.module (list "builtin:cdi" "builtin:hostdev" "builtin:features") -}}
+    {{- $nodeOnly := has $driver.module (list "builtin:cdi" "builtin:hostdev" "builtin:sriov" "builtin:features") -}}
     {{- if ternary (not $nodeOnly) (has $name $.Values.publisher.drivers) (empty $.Values.publisher.drivers) -}}
       {{- $_ := set $needs "shared" (append $needs.shared $name) -}}
     {{- end -}}
@@ -76,6 +78,9 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
       {{- end -}}
     {{- end -}}
     {{- $write = concat $write (.write | default list) (.setup | default list) -}}
+    {{- if .pci -}}
+      {{- $write = append $write "/sys" -}}
+    {{- end -}}
     {{- /* Any other helper runs on the node. It makes its socket anew at each start, so the folder is mounted. */ -}}
     {{- range .helpers -}}
       {{- if not (has .socket $sidecarSockets) -}}
@@ -116,6 +121,9 @@ read:
   {{- include "wasdra.hostdevPaths" .settings }}
 {{- else if eq .module "builtin:cdi" }}
 cdi: [the kinds in its settings]
+{{- else if eq .module "builtin:sriov" }}
+read: [/dev]
+write: [/sys]
 {{- else if eq .module "builtin:features" }}
 read: [/sys, /proc/cpuinfo, /proc/sys/kernel/osrelease, /etc/os-release]
 labels: [feature.node.kubernetes.io/]

@@ -8,4 +8,7 @@ pub mod faults;
 pub mod glob;
 pub mod json;
 pub mod names;
+pub mod pci;
 pub mod quantity;
+#[cfg(not(target_arch = "wasm32"))]
+pub mod reactions;

@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use super::imports::{CALL, Call};
+use super::tree::{TREE, Tree};
 use crate::{
     AllocatedDevice, Api, Claim, Config, ConfigSource, Context, Description, Device, Driver, Error,
     Inventory, Prepared, Repeat, Result, Selection, Setup, Value, json, settings, wait,
@@ -43,6 +44,8 @@ impl<D: Setup> TestHost<D> {
         let writable = granted.flatten().filter_map(Value::as_str);
         let mut call = Call {
             writable: writable.map(String::from).collect(),
+            may_change: true,
+            is_setup: true,
             ..self.reading()
         };
         call.readable.extend(call.writable.clone());
@@ -202,6 +205,7 @@ impl<D: crate::Validate> TestHost<D> {
 
 /// Runs `work` under the call's rules, and also gives the state that it saved.
 fn during<T>(call: Call, work: impl FnOnce() -> T) -> (T, Option<String>) {
+    TREE.with_borrow_mut(Tree::settle);
     CALL.set(Some(Call {
         began: wait::now(),
         ..call

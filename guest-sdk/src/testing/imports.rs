@@ -18,7 +18,7 @@ pub(super) struct Call {
     pub writable: Vec<String>,
     pub optional_grants: std::collections::BTreeMap<&'static str, Vec<crate::Value>>,
     pub may_change: bool,
-
+    pub is_setup: bool,
     pub may_save: bool,
     pub saved: Option<String>,
     pub other_claims: Vec<Claim>,
@@ -155,6 +155,15 @@ pub fn resolve(path: &str) -> FileResult<String> {
 }
 
 pub fn write(path: &str, content: &[u8]) -> FileResult<()> {
+    let stores = operate(path, Access::Change, true, |tree, path| {
+        Ok(match find(tree, path, FileKind::File) {
+            Ok(_) => tree.react(|reactions, tree| reactions.write(tree, path, content)),
+            Err(_) => Ok(true),
+        })
+    })?;
+    if !stores.map_err(|failure| super::reactions::file_error(path, failure))? {
+        return Ok(());
+    }
     operate(path, Access::Change, true, |tree, path| {
         find(tree, node::parent(path).unwrap_or("/"), FileKind::Directory)?;
         let mut file = File::new(FileKind::File, content);

@@ -10,6 +10,8 @@ pub(crate) mod cluster;
 pub(crate) mod helper;
 mod host;
 pub(crate) mod imports;
+pub(crate) mod pci;
+mod reactions;
 mod tree;
 pub(crate) mod wait;
 

@@ -3,8 +3,10 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use crate::Value;
 use crate::log::Level;
 use crate::node::{self, FileKind, Metadata};
+use crate::shared::reactions::{Declared, Reactions};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -15,8 +17,8 @@ pub(super) struct Tree {
     /// By resolved path.
     pub files: BTreeMap<String, File>,
     pub log: Vec<(Level, String)>,
-    /// Moves only when something sleeps.
-    pub clock: Duration,
+    /// The kernel behind the files, with the virtual clock.
+    pub reactions: Reactions,
 }
 
 pub(super) struct File {
@@ -51,7 +53,7 @@ impl Default for Tree {
         Self {
             files: [("/".into(), File::new(FileKind::Directory, &[]))].into(),
             log: Vec::new(),
-            clock: Duration::ZERO,
+            reactions: Reactions::default(),
         }
     }
 }
@@ -59,7 +61,8 @@ impl Default for Tree {
 impl Tree {
     /// Every sleep and wait ends up here.
     pub fn pass_time(&mut self, time: Duration) {
-        self.clock += time;
+        let advanced = self.react(|reactions, tree| reactions.advance(tree, time));
+        advanced.expect("the declared effects fit the fake node");
     }
 
     /// Resolves links, the last component's only if asked. The result need not exist.
@@ -139,6 +142,34 @@ impl FakeNode {
     pub fn new() -> Self {
         TREE.take();
         Self(PhantomData)
+    }
+
+    /// Makes the node react to writes, as the PCI bus does and as `effects` declares. The format is that
+    /// of `.wasdra-effects.json`, which `wasdra check` reads. It panics if that is malformed.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use wasdra_sdk::{node::Cause, prelude::*, testing::FakeNode};
+    /// let appears = json!({ "path": "/dev/{content}", "becomes": { "charDevice": [240, 0] } });
+    /// FakeNode::new().file("/sys/card/create", "").effects(json!({ "writes": [
+    ///     { "path": "/sys/card/create", "error": "busy", "times": 1 },
+    ///     { "path": "/sys/card/create", "afterMs": 300, "then": [appears] },
+    /// ]}));
+    /// assert_eq!(node::write("/sys/card/create", "part0").unwrap_err().cause, Some(Cause::Busy));
+    /// node::write("/sys/card/create", "part0")?;
+    /// assert!(!node::exists("/dev/part0")?);
+    /// wait::for_path("/dev/part0", Duration::from_secs(1))?;
+    /// assert_eq!(wait::now(), Duration::from_millis(300));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn effects(&self, effects: Value) -> &Self {
+        let declared = Declared::parse(&effects.to_string());
+        let declared = declared.unwrap_or_else(|cause| panic!("cannot declare effects: {cause}"));
+        TREE.with_borrow_mut(|tree| {
+            tree.reactions.declare(declared);
+            tree.settle();
+        });
+        self
     }
 
     /// Adds or replaces a regular file.

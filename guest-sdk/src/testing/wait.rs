@@ -9,7 +9,7 @@ use crate::node::{self, ErrorKind, FileError, FileResult};
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub fn now() -> Duration {
-    TREE.with_borrow(|tree| tree.clock)
+    TREE.with_borrow(|tree| tree.reactions.now())
 }
 
 /// Outside a `TestHost`'s calls there is no limit.

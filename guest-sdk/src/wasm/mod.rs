@@ -11,6 +11,7 @@ mod files;
 pub(crate) mod helper;
 pub(crate) mod imports;
 pub(crate) mod more_edits;
+pub(crate) mod pci;
 pub mod policy;
 mod resume;
 pub mod setup;

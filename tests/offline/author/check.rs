@@ -188,7 +188,13 @@ fn every_bundled_guest_passes() {
             "etc/cdi/a.yaml",
             "{kind: a.io/b, devices: [{name: c, containerEdits: {env: [D=e]}}]}",
         ),
+        (
+            ".wasdra-effects.json",
+            r#"{"pci": {"cards": [{"address": "0000:01:00.0", "vendor": "8086", "device": "10c9",
+            "driver": "igb", "functions": {"total": 7, "device": "10ca"}}]}}"#,
+        ),
     ]);
+    let sriov = json!({"cards": [{"vendor": "8086", "device": "10c9", "functions": 2}]});
     let hostdev =
         json!({"devices": [{"name": "kvm", "groups": [{"paths": [{"path": "/dev/kvm"}]}]}]});
     let cases = [
@@ -196,6 +202,7 @@ fn every_bundled_guest_passes() {
         ("sim", json!({"count": 3}), "device-plugin", "select"),
         ("hostdev", hostdev.clone(), "dra", "reboot"),
         ("hostdev", hostdev, "device-plugin", "select"),
+        ("sriov", sriov, "dra", "reboot"),
         ("features", json!({}), "dra", "stable"),
         ("cdi", json!({"kinds": ["a.io/b"]}), "dra", "reboot"),
         (

@@ -370,3 +370,23 @@ fn limits_reach_the_host() {
         assert!(error.contains(named), "{error}");
     }
 }
+
+#[test]
+fn only_a_driver_that_rebinds_pci_functions_can_write_to_sysfs() {
+    let sriov = |vendor| {
+        let card = json!({"vendor": vendor, "device": "10c9", "functions": 2});
+        json!({"drivers": [{"module": "builtin:sriov", "settings": {"cards": [card]}}]})
+    };
+    let rendered = Rendered::new(sriov(json!("8086")));
+    let paths = rendered.host_paths();
+    assert_eq!([paths["/sys"], paths["/dev"]], [true, false]);
+    let context = &rendered.daemon_set()["template"]["spec"]["containers"][0]["securityContext"];
+    assert_eq!(context["capabilities"], json!({"drop": ["ALL"]}));
+    assert!(fail(&mut helm_template("1.34.0", sriov(json!(8086)))).contains("in quotes"));
+
+    let grants = json!({"pci": [{"address": "0000:41:00.0", "drivers": ["vfio-pci"]}]});
+    let driver = json!({"module": "/a.wasm", "name": "a.example.com", "grants": grants});
+    assert!(Rendered::new(json!({"drivers": [driver]})).host_paths()["/sys"]);
+    let hostdev = json!({"drivers": [{"module": "builtin:hostdev"}]});
+    assert!(!Rendered::new(hostdev).host_paths()["/sys"]);
+}

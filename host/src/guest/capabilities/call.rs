@@ -90,6 +90,7 @@ impl Call {
         api: Api,
         claims: Arc<dyn ClaimStore>,
     ) -> Self {
+        environment.backends.files.settle();
         Self {
             environment,
             grants,

@@ -21,6 +21,7 @@ pub mod labels;
 pub mod log;
 pub mod more_edits;
 pub mod mounts;
+pub mod pci;
 pub mod resume;
 pub mod setup;
 mod validate;
@@ -68,6 +69,7 @@ list::capabilities! {
     node_groups: groups::NodeGroups { grant groups_of: String, }
     vendor_cdi: vendor_cdi::VendorCdi { grant cdi: String, state: RefCell<vendor_cdi::SpecsByKind>, }
     setup: setup::Setup { grant setup: String, state: setup::HardwareInUse, }
+    pci: pci::Pci { grant pci: pci::PciGrant, }
 }
 
 /// One thing that a guest can do. A value of the type holds what one driver is granted of it.

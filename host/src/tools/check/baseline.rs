@@ -163,6 +163,7 @@ impl Baseline {
 
     /// The paths that differ in any way, each folder before its entries.
     pub fn differences(&self, files: &Inspector) -> Result<Vec<Difference>> {
+        files.settle();
         let mut differences = Vec::new();
         for (path, entry) in self.entries.iter().filter(|_| self.changes > 0) {
             let with_content = !matches!(

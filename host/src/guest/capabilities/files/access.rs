@@ -4,6 +4,7 @@ use std::io;
 
 use rustix::io::Errno;
 
+use super::stand_in::Kernel;
 use super::tree::Tree;
 use super::walk::{Guard, Place, walk};
 use super::{FileGrants, ProtectedPaths};
@@ -152,6 +153,11 @@ impl<'a> Files<'a> {
             ),
             false => format!("no {grant} grant covers it"),
         }))
+    }
+
+    /// The model of the kernel, if the tree is one that reacts.
+    pub(super) fn kernel(&self) -> Option<&Kernel> {
+        self.call.environment.backends.files.kernel.as_deref()
     }
 
     /// What the guest is told about the file at `place`.

@@ -30,27 +30,31 @@ impl Files<'_> {
     fn write_file(&self, path: &str, content: &[u8], may_create: bool) -> Result<(), FileError> {
         let place = self.resolve_writable(path, true)?;
         self.refuse_if_rebinding(&place, content)?;
-        let mut file = match place.metadata() {
-            Err(FileError::NotFound) if may_create && place.remaining.len() == 1 => {
-                self.before_change(&place, FileUse::Write(content))?;
-                open_at(
-                    &place.folder,
-                    place.name(),
-                    OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
-                )?
-            }
-            found => {
-                self.require_regular(&place)?;
-                if found?.mode() & SET_ID_BITS != 0 {
-                    return Err(FileError::Denied(
-                        "it is set-user-ID or set-group-ID".into(),
-                    ));
-                }
-                self.before_replace(&place, FileUse::Write(content))?;
-                place.open(OFlags::WRONLY | OFlags::TRUNC)?
-            }
-        };
-        Ok(file.write_all(content)?)
+        let is_new = matches!(place.metadata(), Err(FileError::NotFound));
+        if !(is_new && may_create && place.remaining.len() == 1) {
+            return self.overwrite(&place, content);
+        }
+        self.before_change(&place, FileUse::Write(content))?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        Ok(open_at(&place.folder, place.name(), flags)?.write_all(content)?)
+    }
+
+    /// Writes to a regular file that exists, whatever the grants say.
+    pub fn overwrite(&self, place: &Place, content: &[u8]) -> Result<(), FileError> {
+        self.require_regular(place)?;
+        if place.metadata()?.mode() & SET_ID_BITS != 0 {
+            return Err(FileError::denied("it is set-user-ID or set-group-ID"));
+        }
+        self.before_change(place, FileUse::Write(content))?;
+        if let Some(kernel) = self.kernel()
+            && !kernel.write(&place.path, content)?
+        {
+            return Ok(());
+        }
+        self.tree.before_replace(&place.path);
+        Ok(place
+            .open(OFlags::WRONLY | OFlags::TRUNC)?
+            .write_all(content)?)
     }
 
     pub fn make_dir(&self, path: &str) -> Result<(), FileError> {

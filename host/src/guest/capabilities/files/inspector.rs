@@ -10,7 +10,7 @@ use anyhow::Result;
 use cap_std::fs::MetadataExt;
 use rustix::fs::OFlags;
 
-use super::walk::{Guard, Place, link_text, open_at, open_folder, walk};
+use super::walk::{Guard, Place, open_at, open_folder, walk};
 use super::{FileError, HostRoot};
 use crate::guest::capabilities::paths::join_path;
 use crate::guest::runtime::bindings::node::FileKind;
@@ -61,6 +61,11 @@ impl Inspector {
         }
     }
 
+    /// Lets the delayed effects of a tree that reacts happen now.
+    pub fn settle(&self) {
+        self.root.settle();
+    }
+
     /// `path`, with the links on the way to it resolved.
     pub fn locate(&self, path: &str) -> Result<String> {
         Ok(join_path(&self.walk(path)?.path))
@@ -75,7 +80,7 @@ impl Inspector {
         let mode = found.mode() & 0o7777;
         Ok(match self.root.tree.describe(&place.path, found).kind {
             FileKind::Directory => FileState::Folder { mode },
-            FileKind::Symlink => FileState::Link(link_text(&place.folder, place.name())?),
+            FileKind::Symlink => FileState::Link(place.link_text()?),
             FileKind::File => {
                 let content = match with_content {
                     true => self.content(&place),
@@ -101,6 +106,12 @@ impl Inspector {
     /// Creates a regular file or replaces its content, as a guest would.
     pub fn write(&self, path: &str, content: &[u8]) -> Result<()> {
         let place = self.walk_to_parent(path)?;
+        if let Some(kernel) = &self.root.kernel
+            && place.metadata().is_ok()
+            && !kernel.write(&place.path, content)?
+        {
+            return Ok(());
+        }
         self.root.tree.before_replace(&place.path);
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NONBLOCK;
         Ok(open_at(&place.folder, place.name(), flags)?.write_all(content)?)

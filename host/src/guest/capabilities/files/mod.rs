@@ -31,7 +31,7 @@ use super::{Backend, Capability, Grants};
 use crate::guest::runtime::bindings::types;
 use crate::guest::runtime::instance::InstanceState;
 use crate::guest::{SandboxOptions, World};
-use stand_in::{CopiedTree, MadeUpTree};
+use stand_in::{CopiedTree, EffectsFile, Kernel, MadeUpTree};
 use tree::{RealTree, Tree};
 
 #[derive(Default)]
@@ -98,17 +98,29 @@ pub struct HostRoot {
     /// What guests work on: `original`, or a copy of it.
     tree: Arc<dyn Tree>,
     original: Arc<dyn Tree>,
+    /// Makes `tree` react. A copy always has one, and a made-up tree if it declares effects.
+    kernel: Option<Arc<Kernel>>,
     /// The host's own files, by their absolute paths in this process.
     own_paths: Vec<PathBuf>,
 }
 
 impl HostRoot {
+    /// The monotonic clock that guests read.
     pub(super) fn now(&self) -> Duration {
-        self.tree.now()
+        self.kernel.as_deref().map_or_else(real_time, Kernel::now)
     }
 
+    /// Lets `time` pass on that clock.
     pub(super) fn sleep(&self, time: Duration) {
-        self.tree.sleep(time);
+        match &self.kernel {
+            Some(kernel) => kernel.sleep(time),
+            None => std::thread::sleep(time),
+        }
+    }
+
+    /// Brings a tree that reacts up to date, as before each call of a driver. It may block.
+    pub(super) fn settle(&self) {
+        self.kernel.iter().for_each(|kernel| kernel.settle());
     }
 }
 
@@ -120,9 +132,9 @@ impl Backend for HostRoot {
                 options.host_root.display()
             )
         })?;
-        let tree: Arc<dyn Tree> = match real.path == Path::new("/") {
-            true => Arc::new(real),
-            false => Arc::new(MadeUpTree::open(real)?),
+        let (effects, tree): (_, Arc<dyn Tree>) = match real.path == Path::new("/") {
+            true => (None, Arc::new(real)),
+            false => (EffectsFile::read(&real)?, Arc::new(MadeUpTree::open(real)?)),
         };
         let own_paths = (options.protected.iter())
             .chain(&options.cache_dir)
@@ -131,6 +143,7 @@ impl Backend for HostRoot {
                 std::path::absolute(own).with_context(|| format!("cannot locate {}", own.display()))
             });
         Ok(Self {
+            kernel: effects.map(|effects| Kernel::new(tree.clone(), Some(effects))),
             original: tree.clone(),
             tree,
             own_paths: own_paths.collect::<Result<_>>()?,
@@ -140,13 +153,17 @@ impl Backend for HostRoot {
     fn stand_in(&self, folder: &Path) -> Result<Self> {
         let copy =
             RealTree::open(folder).with_context(|| format!("cannot open {}", folder.display()))?;
+        let tree = Arc::new(CopiedTree::new(self.original.clone(), copy));
+        let effects = (self.kernel.as_ref()).and_then(|kernel| kernel.effects.clone());
         Ok(Self {
-            tree: Arc::new(CopiedTree::new(self.original.clone(), copy)),
+            kernel: Some(Kernel::new(tree.clone(), effects)),
+            tree,
             ..self.clone()
         })
     }
 
     fn finish_capture(&self) -> Result<()> {
+        (self.kernel.iter()).try_for_each(|kernel| kernel.finish_capture())?;
         Ok(self.tree.finish_capture()?)
     }
 }

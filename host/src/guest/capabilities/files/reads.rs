@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::fs::OFlags;
 
-use super::walk::{link_text, open_folder};
+use super::walk::open_folder;
 use super::{FileError, FileUse, Files, Place};
 use crate::guest::capabilities::paths::join_path;
 use crate::guest::runtime::bindings::node::{Entry, Metadata};
@@ -17,8 +17,14 @@ impl Files<'_> {
         let place =
             self.resolve_granted(path, true, "`read`", |path| self.grants.may_read(path))?;
         self.mark_read(&place);
-        self.require_regular(&place)?;
+        self.read_at(&place)
+    }
+
+    /// Reads a regular file, whatever the grants say.
+    pub fn read_at(&self, place: &Place) -> Result<Vec<u8>, FileError> {
+        self.require_regular(place)?;
         self.announce(&place.path, FileUse::Read)?;
+        let _paused = self.kernel().map(|kernel| kernel.pause());
         // One byte more shows that the file is too large.
         let max_bytes = (self.call.limits.answer_size as u64).saturating_add(1);
         self.tree.before_read(&place.path, max_bytes)?;
@@ -79,11 +85,7 @@ impl Files<'_> {
     }
 
     pub fn read_link(&self, path: &str) -> Result<String, FileError> {
-        let place = self.resolve_visible(path, false)?;
-        if !place.metadata()?.is_symlink() {
-            return Err(FileError::invalid("it is not a symbolic link"));
-        }
-        Ok(link_text(&place.folder, place.name())?)
+        self.resolve_visible(path, false)?.link_text()
     }
 
     pub fn resolve(&self, path: &str) -> Result<String, FileError> {

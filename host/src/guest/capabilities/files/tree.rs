@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use cap_std::fs::{Dir, FileTypeExt, MetadataExt};
 
+use super::stand_in::FakeDevice;
 use crate::guest::runtime::bindings::node::{FileKind, Metadata};
 
 /// A folder that serves as a guest's `/`.
@@ -46,14 +47,9 @@ pub trait Tree: Send + Sync {
     /// Called before a guest overwrites or removes `path`, with all below it.
     fn before_replace(&self, _path: &[String]) {}
 
-    /// The monotonic clock that guests read.
-    fn now(&self) -> Duration {
-        real_time()
-    }
-
-    /// Lets `time` pass on that clock. Every sleep and wait of the `wait` import ends up here.
-    fn sleep(&self, time: Duration) {
-        std::thread::sleep(time);
+    /// Lets the regular file at `path` stand for a device node.
+    fn add_device(&self, _path: &[String], _device: FakeDevice) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     /// Makes the folder usable as a host root of its own.

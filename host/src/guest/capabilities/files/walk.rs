@@ -177,7 +177,7 @@ fn step(folder: &Dir, name: &str, is_last: bool, follow: bool) -> io::Result<Ste
     })
 }
 
-pub fn link_text(folder: &Dir, name: &str) -> io::Result<String> {
+fn link_text(folder: &Dir, name: &str) -> io::Result<String> {
     let text = folder.read_link_contents(name)?.into_os_string();
     text.into_string()
         .map_err(|_| io::Error::other("a symbolic link's text is not UTF-8"))
@@ -214,6 +214,13 @@ impl Place {
     pub fn handle(&self) -> Result<File, FileError> {
         self.metadata()?;
         self.require_same_file(open_at(&self.folder, self.name(), HANDLE)?)
+    }
+
+    pub fn link_text(&self) -> Result<String, FileError> {
+        if !self.metadata()?.is_symlink() {
+            return Err(FileError::invalid("it is not a symbolic link"));
+        }
+        Ok(link_text(&self.folder, self.name())?)
     }
 
     /// Opens the very file that the walk found.

@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::made_up::FakeDevice;
-use super::{DEVICES_FILE, KEEP_FILE, is_bookkeeping};
+use super::made_up::{FakeDevice, write_devices};
+use super::{KEEP_FILE, is_bookkeeping};
 use crate::guest::capabilities::files::tree::{RealTree, Tree, describe};
 use crate::guest::capabilities::paths::join_path;
 use crate::guest::runtime::bindings::node::Metadata;
@@ -106,6 +106,11 @@ impl Tree for CopiedTree {
         }
     }
 
+    fn add_device(&self, path: &[String], device: FakeDevice) -> io::Result<()> {
+        lock(&self.progress).insert(path.to_vec(), Progress::Device(device));
+        Ok(())
+    }
+
     fn hides(&self, path: &[String]) -> bool {
         is_bookkeeping(path)
     }
@@ -173,9 +178,6 @@ impl Tree for CopiedTree {
         if devices.is_empty() {
             return Ok(());
         }
-        fs::write(
-            self.copy.path.join(DEVICES_FILE),
-            serde_json::to_string_pretty(&devices)? + "\n",
-        )
+        write_devices(&self.copy, &devices)
     }
 }

@@ -4,20 +4,24 @@
 //! This only changes what a guest is told. The container runtime looks at the real node for itself.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{DEVICES_FILE, is_bookkeeping};
+use super::{DEVICES_FILE, KEEP_FILE, is_bookkeeping};
 use crate::guest::capabilities::files::tree::{RealTree, Tree, describe};
 use crate::guest::capabilities::paths::join_path;
 use crate::guest::runtime::bindings::node::{FileKind, Metadata};
+use crate::model::shared::reactions::Entry;
 use crate::os::folder::absent_as_none;
+use crate::os::sync::lock;
 
 /// Any host root other than `/`. Without a list of devices, its files are taken as they are.
 pub struct MadeUpTree {
     on_disk: RealTree,
-    devices: BTreeMap<String, FakeDevice>,
+    devices: Mutex<BTreeMap<String, FakeDevice>>,
 }
 
 impl MadeUpTree {
@@ -28,7 +32,10 @@ impl MadeUpTree {
             None => Ok(BTreeMap::new()),
         };
         let devices = read().with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { on_disk, devices })
+        Ok(Self {
+            on_disk,
+            devices: Mutex::new(devices),
+        })
     }
 }
 
@@ -38,15 +45,29 @@ impl Tree for MadeUpTree {
     }
 
     fn describe(&self, path: &[String], found: &cap_std::fs::Metadata) -> Metadata {
-        match self.devices.get(&join_path(path)) {
+        match lock(&self.devices).get(&join_path(path)) {
             Some(device) if found.is_file() => device.metadata(),
             _ => describe(found),
         }
     }
 
+    fn add_device(&self, path: &[String], device: FakeDevice) -> io::Result<()> {
+        let mut devices = lock(&self.devices);
+        devices.insert(join_path(path), device);
+        // The next host on this tree must find the node too.
+        write_devices(&self.on_disk, &devices)
+    }
+
     fn hides(&self, path: &[String]) -> bool {
         is_bookkeeping(path)
     }
+}
+
+/// Replaces the tree's list of device nodes in one step, since a host may be killed meanwhile.
+pub fn write_devices(tree: &RealTree, devices: &BTreeMap<String, FakeDevice>) -> io::Result<()> {
+    let staged = tree.path.join(KEEP_FILE);
+    std::fs::write(&staged, serde_json::to_string_pretty(devices)? + "\n")?;
+    std::fs::rename(staged, tree.path.join(DEVICES_FILE))
 }
 
 /// The device node that a regular file stands for.
@@ -89,6 +110,23 @@ impl FakeDevice {
             mode: file.mode & 0o777,
             uid: file.uid,
             gid: file.gid,
+        })
+    }
+
+    /// A fake of what an effect makes, if that is a device node.
+    pub fn declared(entry: &Entry) -> Option<Self> {
+        let (kind, major, minor) = match *entry {
+            Entry::CharDevice(major, minor) => (DeviceKind::Char, major, minor),
+            Entry::BlockDevice(major, minor) => (DeviceKind::Block, major, minor),
+            _ => return None,
+        };
+        Some(Self {
+            kind,
+            major,
+            minor,
+            mode: owner_only(),
+            uid: 0,
+            gid: 0,
         })
     }
 

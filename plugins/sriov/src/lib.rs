@@ -1,0 +1,109 @@
+//! `builtin:sriov`: virtual functions that it makes itself, bound to VFIO while a claim holds them.
+
+mod binding;
+mod cards;
+mod offer;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use wasdra_sdk::pci;
+use wasdra_sdk::prelude::*;
+
+use binding::Binding;
+use offer::Function;
+use settings::Settings;
+
+const VFIO: &str = "/dev/vfio";
+/// sysfs sends no events, and an administrator may change the functions by hand.
+const RESCAN: Duration = Duration::from_secs(30);
+const NODE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A claim takes no parameters, and one that has any is refused.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Parameters {}
+
+impl Driver for Settings {
+    fn describe(&self) -> Result<Description> {
+        self.check()?;
+        let mut grants = (Grants::new().read(pci::DEVICES).read("/sys/devices"))
+            .read(offer::IOMMU_GROUPS)
+            .read(VFIO)
+            .device(VFIO);
+        for card in &self.cards {
+            grants = grants.pci(card.grant()).read(card.driver_folder());
+        }
+        Ok(Description::new()
+            .name("sriov")
+            .driver_name("sriov.wasdra.local")
+            .grants(grants)
+            .needs_unprepare())
+    }
+
+    fn discover(&self, _: &Context) -> Result<Inventory> {
+        Ok(offer::inventory(self)?.rescan_after(RESCAN))
+    }
+
+    fn prepare(&self, _: &Context, claim: &Claim) -> Result<Prepared> {
+        let mut functions = Vec::new();
+        for held in &claim.devices {
+            held.config::<Parameters>()?;
+            // An admin claim only watches a function that another claim may hold.
+            if !held.admin_access {
+                functions.push(Function::of(&held.device)?);
+            }
+        }
+        // A repeat would find our own binding, so only the first attempt looks.
+        if claim.state.is_none() && !functions.is_empty() {
+            let found: Result<Vec<_>> = functions.iter().map(Binding::before).collect();
+            ledger::save(&found?)?;
+        }
+        functions.iter().try_for_each(binding::give_to_vfio)?;
+
+        Prepared::each(claim, |held| {
+            let address = Function::of(&held.device)?.address;
+            let variable = names::env_name(&format!("sriov-{}", held.device.name));
+            let edits = Edits::new().env(variable, &address);
+            if held.admin_access {
+                return Ok(edits);
+            }
+            let nodes = [wait_for_node(&address)?, node::join(VFIO, "vfio")];
+            let nodes = nodes.map(|path| DeviceNode::new(path).permissions("rw"));
+            Ok(nodes.into_iter().fold(edits, Edits::device_node))
+        })
+    }
+
+    fn unprepare(&self, _: &Context, claim: &Claim) -> Result<()> {
+        let found: Vec<Binding> = claim.saved()?.unwrap_or_default();
+        // One function that fails must not keep the others on VFIO.
+        let results: Vec<_> = found.iter().map(Binding::restore).collect();
+        results.into_iter().collect()
+    }
+}
+
+impl Setup for Settings {
+    fn setup(&self, _: &Context, in_use: &[Claim]) -> Result<()> {
+        let cards = cards::find(self)?;
+        let results: Vec<_> = cards.iter().map(|card| card.resize(in_use)).collect();
+        results.into_iter().collect()
+    }
+}
+
+/// The node of the function's IOMMU group, whose number may differ after a reboot.
+fn wait_for_node(address: &str) -> Result<String> {
+    let Some(group) = pci::device(address)?.link_name("iommu_group")? else {
+        bail!("{address} has no IOMMU group");
+    };
+    let path = node::join(VFIO, &group);
+    match node::optional(wait::for_path(&path, NODE_TIMEOUT))? {
+        Some(()) => Ok(path),
+        None => Err(Error::not_finished(format!("waiting for {path}"))),
+    }
+}
+
+export!(Settings as Driver);
+export_setup!(Settings);
