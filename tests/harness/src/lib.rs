@@ -17,6 +17,7 @@
 pub mod command;
 pub mod folders;
 pub mod guests;
+pub mod machine;
 pub mod node;
 pub mod packages;
 mod wait;

@@ -61,15 +61,29 @@ pub fn install_once(
 /// Unpacks Debian 13's packages, without their dependencies, as `name`, and gives the prefix.
 /// apt works from a private state folder, so the system's lists and packages stay as they are.
 pub fn debian(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    unpack_debian(name, packages, &["download"])
+}
+
+/// Like [`debian`], with all that the packages depend on, down to the C library.
+pub fn debian_with_dependencies(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let install = [
+        "--download-only",
+        "--no-install-recommends",
+        // apt then takes no package to be installed already.
+        "-oDir::State::status=/dev/null",
+        "-oDebug::NoLocking=true",
+        "install",
+    ];
+    unpack_debian(name, packages, &install)
+}
+
+/// `download` is the apt command that fetches the packages.
+fn unpack_debian(name: &str, packages: &[&str], download: &[&str]) -> Result<PathBuf> {
     install_once(name, &packages.join(" "), |prefix| {
         let state = tempfile::tempdir()?;
         let state = state.path();
-        let downloads = state.join("downloads");
-        for folder in [
-            &downloads,
-            &state.join("lists/partial"),
-            &state.join("archives/partial"),
-        ] {
+        let downloads = state.join("archives");
+        for folder in [state.join("lists/partial"), downloads.join("partial")] {
             fs::create_dir_all(folder)?;
         }
         let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
@@ -92,6 +106,7 @@ pub fn debian(name: &str, packages: &[&str]) -> Result<PathBuf> {
                 ("Etc::SourceList", "sources.list"),
                 ("State::Lists", "lists"),
                 ("Cache", "."),
+                ("Cache::Archives", "archives"),
             ] {
                 apt.arg(format!("-oDir::{option}={}", state.join(path).display()));
             }
@@ -99,10 +114,12 @@ pub fn debian(name: &str, packages: &[&str]) -> Result<PathBuf> {
         };
         apt().arg("update").read()?;
         apt()
-            .arg("download")
+            .args(download)
             .args(packages.iter().map(|name| format!("{name}/trixie")))
             .read()?;
-        for package in folders::entries(&downloads)? {
+        let mut files = folders::entries(&downloads)?;
+        files.retain(|file| file.extension().is_some_and(|end| end == "deb"));
+        for package in files {
             Command::new("dpkg")
                 .arg("--extract")
                 .arg(package)

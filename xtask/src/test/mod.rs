@@ -9,6 +9,7 @@ use std::num::ParseIntError;
 use anyhow::Result;
 use wasdra_harness::command::{CommandExt, cargo};
 use wasdra_harness::guests::{for_tests, wasm_rustc};
+use wasdra_harness::machine::Machine;
 use wasdra_harness::node::{self, Programs, VERSIONS};
 
 use report::Report;
@@ -40,6 +41,8 @@ enum Stage {
     Offline,
     /// The binary on real Kubernetes nodes and on failing mounts; needs root
     Node,
+    /// The binary on a real kernel, with hardware that QEMU emulates
+    Hardware,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -81,6 +84,12 @@ pub fn run(options: &Options) -> Result<()> {
                 test.env("RUST_TEST_THREADS", (2 * node::capacity()?).to_string());
             }
             test.run()
+        });
+    }
+
+    if wanted(Stage::Hardware) {
+        report.step_with("real-kernel tests", Machine::prepare, |_| {
+            test(HOST, &["--test", "hardware"]).run()
         });
     }
 
