@@ -1,4 +1,4 @@
-//! Follows `docs/writing-a-driver.md`.
+//! Follows `docs/writing-a-driver.md` and `docs/changing-hardware.md`.
 
 use std::fs;
 
@@ -12,7 +12,11 @@ fn read(path: &str) -> String {
 fn blocks() -> Vec<(String, String)> {
     let page = read("docs/writing-a-driver.md");
     let (steps, _) = page.split_once("\n## Run it on a node").unwrap();
-    let blocks = steps.split("```").skip(1).step_by(2);
+    blocks_of(steps)
+}
+
+fn blocks_of(page: &str) -> Vec<(String, String)> {
+    let blocks = page.split("```").skip(1).step_by(2);
     let blocks = blocks.map(|block| block.split_once('\n').unwrap());
     blocks
         .map(|(info, code)| (info.into(), code.into()))
@@ -23,15 +27,32 @@ fn file_of(info: &str) -> Option<&str> {
     info.split_once(" file=").map(|(_, file)| file)
 }
 
-#[test]
-fn the_tutorial_leads_from_an_empty_folder_to_a_checked_driver() {
-    let steps = blocks()
+/// The commands that a reader runs, with those that write the files.
+fn commands(blocks: Vec<(String, String)>) -> Vec<String> {
+    let steps = blocks
         .into_iter()
         .filter_map(|(info, code)| match file_of(&info) {
             Some(file) => Some(format!("cat > {file} <<'END'\n{code}END")),
             None => (info == "sh").then_some(code),
         });
-    let steps: Vec<_> = steps.collect();
+    steps.collect()
+}
+
+#[test]
+fn the_hardware_tutorial_leads_to_a_driver_that_passes_every_check() {
+    let folder = tempfile::tempdir().unwrap();
+    let printed = super::shell(
+        folder.path(),
+        &commands(blocks_of(&read("docs/changing-hardware.md"))),
+    );
+    for check in ["restore", "interrupted", "saved-state", "admin-access"] {
+        assert!(printed.contains(&format!("ok    {check}")), "{printed}");
+    }
+}
+
+#[test]
+fn the_tutorial_leads_from_an_empty_folder_to_a_checked_driver() {
+    let steps = commands(blocks());
     let checks = steps.concat().matches("\nwasdra check ").count();
     assert_eq!(checks, 2, "the project is checked as made and as changed");
 
