@@ -123,6 +123,14 @@ impl Sandbox {
         Ok(Arc::new(sandbox))
     }
 
+    /// A sandbox like this one, whose guests work on a copy of its files.
+    pub fn with_copied_files(&self, empty_folder: &Path) -> Result<Arc<Self>> {
+        let mut sandbox = self.clone();
+        Arc::make_mut(&mut sandbox.environment).backends.files =
+            self.environment.backends.files.stand_in(empty_folder)?;
+        Ok(Arc::new(sandbox))
+    }
+
     /// The files that this sandbox's guests work on, with no grant in the way.
     pub fn inspector(&self) -> Inspector {
         let root = self.environment.backends.files.clone();

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{author, guest, tree};
+use super::{author, guest, named, report, tree, widgets};
 use crate::support::host::{fail, succeed};
 
 #[test]
@@ -79,4 +79,39 @@ fn a_capture_that_does_not_give_the_same_devices_says_so() {
         node.path(),
     );
     assert!(fail(command.arg(out.path())).contains("finds other devices"));
+}
+
+#[test]
+fn check_passes_on_a_capture_of_a_driver_that_reads_after_its_first_change() {
+    let (node, out) = (widgets(), tree(&[]));
+    let tuner = |verb, settings: Value, root: &Path| {
+        let mut command = author(verb, &guest("tuner"), &settings, root);
+        command.args(["--claim-config", r#"{"mode": "turbo"}"#]);
+        command
+    };
+    succeed(tuner("capture", json!({}), node.path()).arg(out.path()));
+    for root in [&node, &out] {
+        let mode = fs::read_to_string(root.path().join("sys/class/widget/w1/mode"));
+        assert_eq!(mode.unwrap(), "slow\n");
+    }
+    assert!(!out.path().join("etc/tuner/fast").exists());
+
+    succeed(tuner("check", json!({}), out.path()).arg("--strict"));
+    let faulty = report(&mut tuner(
+        "check",
+        json!({"bug": "keeps-mode"}),
+        out.path(),
+    ));
+    assert_eq!(named(&faulty, "failed"), ["restore"]);
+}
+
+#[test]
+fn a_capture_says_when_a_failed_prepare_leaves_it_incomplete() {
+    let (node, out) = (tree(&[]), tree(&[]));
+    let settings = json!({"prepare": [{"fail": "no speed is given"}]});
+    let mut command = author("capture", &guest("misbehave"), &settings, node.path());
+    let output = command.arg(out.path()).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{said}");
+    assert!(said.contains("the capture lacks") && said.contains("no speed is given"));
 }

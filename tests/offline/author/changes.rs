@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::{author, detail, guest, named, report, tree, widgets};
-use crate::support::host::fail;
+use crate::support::host::{fail, succeed};
 
 fn on_node<'a>(command: &'a mut Command, root: &Path) -> &'a mut Command {
     let flags = command.args(["--write-to-node", "--grants"]);
@@ -22,6 +23,10 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, String> {
     let mut all = BTreeMap::new();
     for entry in fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();
+        // The model of the bus lists there the device nodes that it has ever made.
+        if path.ends_with(".wasdra-devices.json") {
+            continue;
+        }
         let found = path.symlink_metadata().unwrap();
         let held = match fs::read_link(&path) {
             Ok(target) => target.display().to_string(),
@@ -72,6 +77,18 @@ fn a_sound_driver_that_changes_devices_passes() {
 }
 
 #[test]
+fn a_driver_that_has_not_finished_is_resumed_in_every_check() {
+    let settings = json!({"takesCalls": 3});
+    let report = report(&mut author(
+        "check",
+        &guest("tuner"),
+        &settings,
+        widgets().path(),
+    ));
+    assert_eq!(named(&report, "passed").len(), 18, "{report:#}");
+}
+
+#[test]
 fn a_file_or_link_that_is_not_put_back_fails() {
     assert_finds("keeps-mode", "restore", &["2 paths", STILL_FAST]);
     let gone = r#"w0/peer" was a link to "../w1", and is now absent"#;
@@ -106,6 +123,76 @@ fn an_admin_claim_that_touches_a_held_device_fails() {
     assert_finds("tunes-for-admin", "admin-access", &[rewritten]);
     let reset = r#"w0/mode" was "fast", and is now "slow""#;
     assert_finds("resets-for-admin", "admin-access", &[reset]);
+}
+
+/// Widgets of which the first is a PCI function, on a made-up node that reacts.
+fn widgets_on_a_bus() -> TempDir {
+    let root = widgets();
+    let card =
+        json!({"address": "0000:01:00.0", "vendor": "8086", "device": "10c9", "driver": "igb"});
+    let effects = json!({"pci": {"cards": [card]}}).to_string();
+    fs::write(root.path().join(".wasdra-effects.json"), effects).unwrap();
+    fs::write(
+        root.path().join("sys/class/widget/w0/function"),
+        "0000:01:00.0",
+    )
+    .unwrap();
+    // The card is plugged in at the first call of a guest.
+    succeed(&mut author(
+        "inspect",
+        &guest("tuner"),
+        &json!({}),
+        root.path(),
+    ));
+    root
+}
+
+#[test]
+fn a_pci_function_must_get_its_driver_and_its_override_back() {
+    let root = widgets_on_a_bus();
+    for report in both_ways("tuner", &json!({}), root.path()) {
+        let checks = report["checks"].as_array().unwrap();
+        assert_eq!(named(&report, "passed").len(), checks.len(), "{report:#}");
+    }
+    for (bug, check, words) in [
+        (
+            "keeps-driver",
+            "restore",
+            r#"drivers/igb", and is now a link to "#,
+        ),
+        (
+            "keeps-override",
+            "restore",
+            r#"override" was "(null)", and is now "igb""#,
+        ),
+        ("saves-late", "interrupted", STILL_FAST),
+        ("tunes-for-admin", "admin-access", "/unbind"),
+    ] {
+        for report in both_ways("tuner", &json!({"bug": bug}), root.path()) {
+            assert_eq!(named(&report, "failed"), [check], "{bug}: {report:#}");
+            assert!(detail(&report, check).contains(words), "{bug}: {report:#}");
+        }
+    }
+}
+
+#[test]
+fn a_side_effect_that_the_driver_sees_only_afterwards_must_be_undone_too() {
+    let appears = json!({"path": "/dev/part", "becomes": {"file": "x"}});
+    let rule = json!({"path": "/sys/card/create", "writeOnly": true, "then": [appears]});
+    let effects = json!({"writes": [rule]}).to_string();
+    let root = tree(&[("sys/card/create", ""), (".wasdra-effects.json", &effects)]);
+    let settings = json!({
+        "grants": {"write": ["/sys"], "read": ["/dev"]},
+        "prepare": [{"write": ["/sys/card/create", "1"]}, {"stat": "/dev/part"}],
+    });
+    let report = report(&mut author(
+        "check",
+        &guest("misbehave"),
+        &settings,
+        root.path(),
+    ));
+    let left = r#""/dev/part" was absent, and is now a file"#;
+    assert!(detail(&report, "restore").contains(left), "{report:#}");
 }
 
 #[test]
@@ -158,7 +245,8 @@ fn a_check_that_is_terminated_puts_the_node_back() {
     let mut check = command.spawn().unwrap();
     let mut stderr = BufReader::new(check.stderr.take().unwrap());
     let mut lines = stderr.by_ref().lines();
-    assert!(lines.any(|line| line.unwrap().contains("not yet")));
+    let is_retry = |line: String| line.starts_with("prepare, ") && line.contains("not yet");
+    assert!(lines.any(|line| is_retry(line.unwrap())));
     let knob = || fs::read_to_string(root.path().join("sys/knob")).unwrap();
     let pid = rustix::process::Pid::from_child(&check);
     rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();

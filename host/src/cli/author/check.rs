@@ -16,10 +16,16 @@ const CLEAR_LINE: &str = "\x1b[2K";
 const INDENT: &str = "\n      ";
 
 #[derive(clap::Args)]
-pub struct CheckFlags {
+pub struct ClaimConfigFlag {
     /// Opaque parameters to put into each claim, for a driver that needs some
     #[arg(long, env = "WASDRA_CLAIM_CONFIG", value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Value>(text))]
-    claim_config: Option<Value>,
+    pub claim_config: Option<Value>,
+}
+
+#[derive(clap::Args)]
+pub struct CheckFlags {
+    #[command(flatten)]
+    claim: ClaimConfigFlag,
 
     /// Prepare at most this many devices
     #[arg(long, env = "WASDRA_MAX_DEVICES", value_name = "COUNT", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
@@ -44,7 +50,7 @@ pub struct CheckFlags {
 
 pub async fn run(subject: &Subject, flags: CheckFlags, format: Format) -> Result<ExitCode> {
     let options = CheckOptions {
-        claim_config: flags.claim_config,
+        claim_config: flags.claim.claim_config,
         max_devices: flags.max_devices,
         write_to_node: flags.write_to_node,
         strict: flags.strict,
@@ -57,9 +63,7 @@ pub async fn run(subject: &Subject, flags: CheckFlags, format: Format) -> Result
         .map(|path| File::create(path).with_context(|| cannot_write(path)))
         .transpose()?;
     let report = check::check(subject, &options).await;
-    if stderr().is_terminal() {
-        write!(stderr(), "{CLEAR_LINE}").ok();
-    }
+    end_progress();
     let report = report?;
     let printed = match format {
         Format::Json => output::print_json(&report),
@@ -77,13 +81,19 @@ pub async fn run(subject: &Subject, flags: CheckFlags, format: Format) -> Result
 }
 
 /// On a terminal, the line that names the running check is overwritten by the next.
-fn show_progress(update: Update) {
+pub fn show_progress(update: Update) {
     let line = match (update, stderr().is_terminal()) {
         (Update::Began(text), true) => format!("{CLEAR_LINE}{text}\r"),
         (Update::Note(text), true) => format!("{CLEAR_LINE}{text}\n"),
         (Update::Began(text) | Update::Note(text), false) => text + "\n",
     };
     stderr().write_all(line.as_bytes()).ok();
+}
+
+pub fn end_progress() {
+    if stderr().is_terminal() {
+        write!(stderr(), "{CLEAR_LINE}").ok();
+    }
 }
 
 fn text(report: &Report) -> String {

@@ -15,7 +15,7 @@ use crate::cli::limits::LimitArgs;
 use crate::guest::source::{Fetcher, ModuleRef};
 use crate::guest::{Sandbox, SandboxOptions};
 use crate::model::text::one_line;
-use crate::tools::check::{Subject, counted};
+use crate::tools::check::{Subject, capture, counted};
 
 /// Where a host on this node would keep its own files, which no guest may reach.
 const HOST_FOLDERS: [&str; 5] = [
@@ -46,6 +46,8 @@ pub enum Command {
     },
     /// Save the parts of this node that a driver reads, for --host-root elsewhere
     Capture {
+        #[command(flatten)]
+        claim: check::ClaimConfigFlag,
         #[command(flatten)]
         subject: SubjectArgs,
         /// A new or empty folder
@@ -146,8 +148,15 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             let has_settings = subject.guest.has_settings();
             inspect::run(&subject.fetch().await?, has_settings, options).await?;
         }
-        Command::Capture { subject, folder } => {
-            let captured = crate::tools::check::capture(&subject.fetch().await?, &folder).await?;
+        Command::Capture {
+            claim,
+            subject,
+            folder,
+        } => {
+            let (subject, config) = (subject.fetch().await?, claim.claim_config.as_ref());
+            let captured = capture(&subject, &folder, config, check::show_progress).await;
+            check::end_progress();
+            let captured = captured?;
             let folder = one_line(&folder.display().to_string());
             ensure!(
                 captured.is_faithful,

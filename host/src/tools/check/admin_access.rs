@@ -35,12 +35,8 @@ pub async fn check(driver: &DriverUnderTest<'_>) -> Result<Verdict> {
 async fn trial(driver: &DriverUnderTest<'_>, admin_is_first: bool) -> Result<bool> {
     let holder = driver.direct_claim("check-holder");
     let config = driver.options.claim_config.as_ref();
-    let mut bound = direct::claim("check-admin", &driver.devices[..1], config);
-    for allocation in &mut bound.claim.allocations {
-        allocation.admin_access = true;
-        allocation.result.insert("adminAccess".into(), true.into());
-    }
-    let admin = DirectClaim::new(&driver.version, bound);
+    let bound = direct::claim("check-admin", &driver.devices[..1], config);
+    let admin = DirectClaim::new(&driver.version, direct::with_admin_access(bound));
 
     // A driver may refuse admin access, but not by crashing.
     if admin_is_first {

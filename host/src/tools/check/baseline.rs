@@ -56,6 +56,7 @@ impl Baseline {
     /// A baseline of the paths that were used under `earlier`. Without them, it would miss those
     /// that a guest looks at only after its first change.
     pub fn after(earlier: &Self, files: &Inspector) -> Result<Self> {
+        files.settle();
         let mut next = Self::default();
         for (path, with_content) in &earlier.used {
             next.note(files, path, *with_content, Role::Seen)?;

@@ -5,9 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
+use super::dry_run::dry_run;
+use super::progress::{Progress, Update};
 use super::{Subject, direct};
-use crate::guest::{NoLedger, Sandbox, SandboxOptions};
+use crate::guest::{Sandbox, SandboxOptions};
+use crate::model::text::one_line;
 use crate::tools::rehearsal::NODE_NAME;
 
 const BOOT_ID: &str = "capture";
@@ -19,8 +23,14 @@ pub struct Captured {
     pub is_faithful: bool,
 }
 
-/// Copies into `folder` what the driver reads in `discover`, and in `prepare` up to its first change.
-pub async fn capture(subject: &Subject, folder: &Path) -> Result<Captured> {
+/// Copies into `folder` what the driver reads in `setup`, in `discover`, and in the life of a claim
+/// of each device.
+pub async fn capture(
+    subject: &Subject,
+    folder: &Path,
+    claim_config: Option<&Value>,
+    show_progress: fn(Update),
+) -> Result<Captured> {
     let loaded = subject.load().await?;
     let version = subject.driver(&loaded, NODE_NAME.parse()?, BOOT_ID).await?;
     let on_node = direct::discover(&version).await?;
@@ -33,21 +43,24 @@ pub async fn capture(subject: &Subject, folder: &Path) -> Result<Captured> {
     );
     let copying = subject.in_sandbox(subject.sandbox.capturing(folder)?);
     let version = copying.driver(&loaded, NODE_NAME.parse()?, BOOT_ID).await?;
-    // Its changes are refused, so this only copies what it reads first.
-    let turn = version.runner.turn().await?;
-    version.calls.setup(turn, Arc::new(NoLedger)).await.ok();
-    let devices = direct::offered(&direct::discover(&version).await?);
-    for device in devices.chunks(1) {
-        let (turn, claim) = (
-            version.runner.turn().await?,
-            direct::claim("capture", device, None),
-        );
-        // Its changes are refused, so it may well fail.
-        version
-            .calls
-            .prepare(turn, Arc::new(NoLedger), Arc::new(claim), None)
-            .await
-            .ok();
+    direct::discover(&version).await?;
+
+    // The guest changes a copy of the capture, so the capture keeps the node's own values.
+    let scratch = tempfile::tempdir()?;
+    let changing = subject.in_sandbox(copying.sandbox.with_copied_files(scratch.path())?);
+    let progress = Arc::new(Progress::new(show_progress));
+    let run = dry_run(
+        &changing,
+        &loaded,
+        claim_config,
+        usize::MAX,
+        progress.clone(),
+    );
+    let run = progress.during("what it reads", run).await?;
+    if let Some(failure) = &run.failure {
+        show_progress(Update::Note(one_line(&format!(
+            "warning: the capture lacks what the driver would have read after this failure: {failure:#}"
+        ))));
     }
     copying
         .sandbox
@@ -62,7 +75,7 @@ pub async fn capture(subject: &Subject, folder: &Path) -> Result<Captured> {
     let replayed =
         direct::discover(&replay.driver(&loaded, NODE_NAME.parse()?, BOOT_ID).await?).await;
     Ok(Captured {
-        devices: on_node.devices().count(),
+        devices: run.devices,
         is_faithful: replayed
             .is_ok_and(|found| found.pools == on_node.pools && found.labels == on_node.labels),
     })

@@ -3,12 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::claims::KUBELET_DEADLINE;
 use crate::devices::LoadedGuest;
 use crate::guest::{ClaimStore, GuestError, NoLedger};
 use crate::model::{
@@ -18,9 +17,10 @@ use crate::os::backoff::Backoff;
 use crate::os::sync::lock;
 use crate::tools::rehearsal;
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
+const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
-const MAX_RETRIES: usize = 8;
+/// With the pauses between them, these last about as long as one attempt of the kubelet.
+const MAX_CALLS: usize = 30;
 const MAX_STEPS: usize = 1_000_000;
 
 /// A device that a scheduler could allocate.
@@ -57,6 +57,15 @@ pub fn claim(name: &str, devices: &[OfferedDevice], parameters: Option<&Value>) 
             parameters: parameters.clone(),
         }));
     BoundClaim { claim, devices }
+}
+
+/// The same claim, made by a pod that only monitors the devices.
+pub fn with_admin_access(mut bound: BoundClaim) -> BoundClaim {
+    for allocation in &mut bound.claim.allocations {
+        allocation.admin_access = true;
+        allocation.result.insert("adminAccess".into(), true.into());
+    }
+    bound
 }
 
 /// Something durable that a guest does during a call.
@@ -117,31 +126,16 @@ impl DirectClaim {
         std::mem::take(&mut ledger.steps)
     }
 
-    /// Like the host, it calls again while the guest has not finished.
-    pub async fn prepare(self: &Arc<Self>, again: Option<RepeatReason>) -> Result<()> {
-        let (began, mut backoff) = (Instant::now(), Backoff::new(FIRST_RETRY, LONGEST_RETRY));
-        let mut result = self.prepare_once(again).await;
-        let not_finished = |error: &anyhow::Error| {
-            (error.downcast_ref()).is_some_and(|error: &GuestError| error.not_finished)
+    /// Like the host, it resumes a guest that has not finished.
+    pub async fn prepare(self: &Arc<Self>, mut again: Option<RepeatReason>) -> Result<()> {
+        let once = async || {
+            let (turn, state) = (self.version.runner.turn().await?, self.state());
+            let reason = again.replace(RepeatReason::NotFinished);
+            let repeat = reason.map(|reason| (reason, state.as_deref()));
+            let calls = &self.version.calls;
+            (calls.prepare(turn, self.clone(), self.bound.clone(), repeat)).await
         };
-        while result.as_ref().is_err_and(not_finished)
-            && !self.has_gone_wrong()
-            && began.elapsed() < KUBELET_DEADLINE
-        {
-            tokio::time::sleep(backoff.next_wait()).await;
-            result = self.prepare_once(Some(RepeatReason::NotFinished)).await;
-        }
-        result
-    }
-
-    async fn prepare_once(self: &Arc<Self>, again: Option<RepeatReason>) -> Result<()> {
-        let (turn, state) = (self.version.runner.turn().await?, self.state());
-        let repeat = again.map(|reason| (reason, state.as_deref()));
-        let prepare = self
-            .version
-            .calls
-            .prepare(turn, self.clone(), self.bound.clone(), repeat);
-        let (_, returned) = prepare.await?;
+        let (_, returned) = self.calling_again(|error| error.not_finished, once).await?;
         let mut ledger = lock(&self.ledger);
         if returned.is_some() && !matches!(ledger.mishap, Some(Mishap::Stop(_))) {
             ledger.state = returned;
@@ -151,28 +145,33 @@ impl DirectClaim {
 
     /// Like the host, it tries again if the guest says that this may help.
     pub async fn unprepare(self: &Arc<Self>) -> Result<()> {
-        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
-        let mut retries = 0;
-        loop {
-            let turn = self.version.runner.turn().await?;
+        let once = async || {
+            let (turn, state) = (self.version.runner.turn().await?, self.state());
             let calls = &self.version.calls;
-            match (calls.unprepare(turn, self.clone(), self.bound.clone(), self.state())).await {
-                Err(error) if error.retry && retries < MAX_RETRIES && !self.has_mishap() => {}
+            (calls.unprepare(turn, self.clone(), self.bound.clone(), state)).await
+        };
+        self.calling_again(|error| error.retry, once).await
+    }
+
+    async fn calling_again<T>(
+        &self,
+        asks_for_it: fn(&GuestError) -> bool,
+        mut call: impl AsyncFnMut() -> Result<T, GuestError>,
+    ) -> Result<T> {
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        for _ in 1..MAX_CALLS {
+            match call().await {
+                Err(error) if asks_for_it(&error) && !self.is_stopped() => {}
                 result => return Ok(result?),
             }
-            retries += 1;
             tokio::time::sleep(backoff.next_wait()).await;
         }
+        (call().await).with_context(|| format!("after {MAX_CALLS} calls"))
     }
 
-    /// Whether the step with the planned mishap has been reached.
-    fn has_gone_wrong(&self) -> bool {
+    fn is_stopped(&self) -> bool {
         let ledger = lock(&self.ledger);
-        matches!(ledger.mishap, Some(Mishap::Fail(at) | Mishap::Stop(at)) if at < ledger.steps.len())
-    }
-
-    fn has_mishap(&self) -> bool {
-        lock(&self.ledger).mishap.is_some()
+        matches!(ledger.mishap, Some(Mishap::Stop(at)) if ledger.steps.len() > at)
     }
 
     fn take_step(&self, step: Step) -> Result<()> {

@@ -8,6 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::baseline::{Difference, listed};
 use super::direct::{self, DirectClaim, OfferedDevice};
+use super::dry_run::dry_run;
 use super::host::TestHost;
 use super::progress::Progress;
 use super::report::{Check, Report, Verdict};
@@ -97,15 +98,16 @@ pub async fn check(
         options.write_to_node,
         progress,
     ));
-    let subject = &subject.in_sandbox(sandbox.with_observer(trace.clone()));
+    let observed = &subject.in_sandbox(sandbox.with_observer(trace.clone()));
+    let checks = run_checks(subject, observed, loaded, options, &trace, report);
     if !options.write_to_node {
-        return run_checks(subject, loaded, options, &trace, report).await;
+        return checks.await;
     }
 
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let result = tokio::select! {
-        result = run_checks(subject, loaded, options, &trace, report) => result,
+        result = checks => result,
         _ = interrupt.recv() => Err(anyhow!("interrupted")),
         _ = terminate.recv() => Err(anyhow!("terminated")),
     };
@@ -132,7 +134,28 @@ async fn put_back(trace: &Arc<Trace>) -> Result<Verdict> {
     })
 }
 
+/// A path that prepare first looks at after a change, such as a device node that it waits for, could
+/// not be compared with its earlier state. A dry run on a copy of its own finds such paths beforehand.
+async fn learn_paths(
+    plain: &Subject,
+    loaded: &DescribedGuest,
+    driver: &DriverUnderTest<'_>,
+) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let subject = plain.in_sandbox(plain.sandbox.with_stand_ins(folder.path())?);
+    let config = driver.options.claim_config.as_ref();
+    let run = dry_run(&subject, loaded, config, 1, driver.progress.clone());
+    match driver.progress.during("prepare on a copy", run).await {
+        Ok(run) => driver.trace.learn_from(&run.trace).await?,
+        // Under --write-to-node the guest may need what no copy has, such as its helper.
+        Err(error) => tracing::debug!("the dry run failed: {error:#}"),
+    }
+    Ok(())
+}
+
+/// `subject` is `plain` in the sandbox that `trace` observes.
 async fn run_checks(
+    plain: &Subject,
     subject: &Subject,
     loaded: &DescribedGuest,
     options: &CheckOptions,
@@ -168,7 +191,11 @@ async fn run_checks(
             progress: report.progress.clone(),
             options,
         };
-        let mut host = TestHost::start(subject, loaded, options.claim_config.clone()).await?;
+        if loaded.entry.api == Api::Dra && loaded.description.grants.have_effects() {
+            learn_paths(plain, loaded, &driver).await?;
+        }
+        let start = TestHost::start(subject, loaded, options.claim_config.clone());
+        let mut host = driver.progress.during("the host's start", start).await?;
         let completed = match loaded.entry.api {
             Api::Dra => claims::check(&mut host, &driver, report).await,
             Api::DevicePlugin => device_plugin::check(&host, &driver, report).await,

@@ -7,6 +7,7 @@ mod claims;
 mod device_plugin;
 mod direct;
 mod driver;
+mod dry_run;
 mod host;
 mod junit;
 mod policy;

@@ -20,16 +20,21 @@ pub async fn check(version: &LoadedGuest, report: &mut Report) -> Option<()> {
     if !version.calls.has_setup() {
         return Some(());
     }
-    let once = || async {
-        let turn = version.runner.turn().await?;
-        anyhow::Ok(version.calls.setup(turn, Arc::new(NoClaims)).await?)
-    };
     let twice = async {
-        retrying_within_deadline(once).await?;
-        (retrying_within_deadline(once).await).context("when it runs a second time")?;
+        run(version).await?;
+        (run(version).await).context("when it runs a second time")?;
         Ok("it succeeds, and again on the node that it has set up".into())
     };
     report.run(&SETUP, twice).await
+}
+
+/// Runs the guest's `setup`, if it has one, and again for as long as the host would.
+pub async fn run(version: &LoadedGuest) -> Result<()> {
+    retrying_within_deadline(|| async {
+        let turn = version.runner.turn().await?;
+        Ok(version.calls.setup(turn, Arc::new(NoClaims)).await?)
+    })
+    .await
 }
 
 struct NoClaims;

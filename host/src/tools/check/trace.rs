@@ -102,6 +102,17 @@ impl Trace {
         result
     }
 
+    /// Has the next trial watch the paths that were used in the last trial of `other`.
+    pub async fn learn_from(self: &Arc<Self>, other: &Arc<Self>) -> Result<()> {
+        let take = |record: &mut Record, _: &Inspector| Ok(std::mem::take(&mut record.trial));
+        let learnt = other.with_record(take).await?;
+        self.with_record(|record, _| {
+            record.trial = learnt;
+            Ok(())
+        })
+        .await
+    }
+
     /// The changes of this trial so far.
     pub async fn effects(self: &Arc<Self>) -> Result<Vec<Effect>> {
         self.with_record(|record, _| Ok(record.effects.clone()))

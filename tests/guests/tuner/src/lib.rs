@@ -8,9 +8,12 @@ const WIDGETS: &str = "/sys/class/widget";
 const BUS: &str = "/sys/bus/pci";
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Tuner {
     bug: Option<Bug>,
+    /// `prepare` answers "not finished" until it has been called so often.
+    #[serde(default)]
+    takes_calls: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -42,6 +45,8 @@ struct Original {
     name: String,
     mode: String,
     driver: Option<String>,
+    /// How often `prepare` has run.
+    calls: u32,
 }
 
 impl Driver for Tuner {
@@ -63,10 +68,11 @@ impl Driver for Tuner {
         let tuned: Vec<_> = claim.devices.iter().filter(is_tuned).collect();
         let saves_again = self.has(Bug::SavesAgain)
             || self.has(Bug::SavesAgainAfterReboot) && claim.repeat == Some(Repeat::Reboot);
-        let originals: Vec<Original> = match claim.saved()? {
+        let mut originals: Vec<Original> = match claim.saved()? {
             Some(saved) if !saves_again => saved,
             _ => (tuned.iter().map(|held| original(&held.device.name))).collect::<Result<_>>()?,
         };
+        originals.iter_mut().for_each(|widget| widget.calls += 1);
         match self.bug {
             Some(Bug::SavesLate | Bug::OnlyReturnsState) => {}
             Some(Bug::IgnoresFailedSave) => drop(ledger::save(&originals)),
@@ -74,6 +80,12 @@ impl Driver for Tuner {
         }
         for held in tuned {
             self.tune(held)?;
+        }
+        if originals
+            .iter()
+            .any(|widget| widget.calls < self.takes_calls)
+        {
+            return Err(Error::not_finished("the widget is settling"));
         }
         if self.has(Bug::SavesLate) {
             ledger::save(&originals)?;
@@ -94,7 +106,10 @@ impl Driver for Tuner {
         if self.has(Bug::ForgetsEarly) {
             ledger::save(&json!([]))?;
         }
-        for Original { name, mode, driver } in originals {
+        for Original {
+            name, mode, driver, ..
+        } in originals
+        {
             if !self.has(Bug::KeepsMode) {
                 node::write(attribute(&name, "mode"), mode)?;
             }
@@ -154,6 +169,7 @@ fn original(name: &str) -> Result<Original> {
         name: name.into(),
         mode: sysfs::text(attribute(name, "mode"))?,
         driver: driver.transpose()?.flatten(),
+        calls: 0,
     })
 }
 

@@ -153,7 +153,7 @@ impl Backend for HostRoot {
     fn stand_in(&self, folder: &Path) -> Result<Self> {
         let copy =
             RealTree::open(folder).with_context(|| format!("cannot open {}", folder.display()))?;
-        let tree = Arc::new(CopiedTree::new(self.original.clone(), copy));
+        let tree = Arc::new(CopiedTree::new(self.tree.clone(), copy));
         let effects = (self.kernel.as_ref()).and_then(|kernel| kernel.effects.clone());
         Ok(Self {
             kernel: Some(Kernel::new(tree.clone(), effects)),

@@ -40,7 +40,7 @@ pub struct CopiedTree {
 }
 
 impl CopiedTree {
-    /// `copy` must be empty.
+    /// `copy` must be empty. `original` may be a copy itself, which is then filled as this one is.
     pub fn new(original: Arc<dyn Tree>, copy: RealTree) -> Self {
         Self {
             original,
@@ -51,6 +51,7 @@ impl CopiedTree {
 
     /// Copies one name, without a file's content or a folder's entries.
     fn copy_name(&self, path: &[String]) -> io::Result<Progress> {
+        self.original.before_lookup(path)?;
         let (original, copy) = (
             self.original.on_disk().real_path(path),
             self.copy.real_path(path),
@@ -82,6 +83,7 @@ impl CopiedTree {
     }
 
     fn read_original(&self, path: &[String], max_bytes: u64) -> io::Result<Vec<u8>> {
+        self.original.before_read(path, max_bytes)?;
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = rustix::fs::open(
             self.original.on_disk().real_path(path),
@@ -130,6 +132,7 @@ impl Tree for CopiedTree {
         if lock(&self.progress).get(path) != Some(&Progress::Folder) {
             return Ok(());
         }
+        self.original.before_list(path, visible)?;
         for entry in fs::read_dir(self.original.on_disk().real_path(path))? {
             if let Ok(name) = entry?.file_name().into_string() {
                 let child = [path, &[name]].concat();
