@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub use jobs::{KUBELET_DEADLINE, retrying_within_deadline};
+pub use jobs::retrying_within_deadline;
 pub use listing::HeldClaim;
 pub use setup::SetupAtStart;
 

@@ -196,6 +196,29 @@ fn a_side_effect_that_the_driver_sees_only_afterwards_must_be_undone_too() {
 }
 
 #[test]
+fn a_helpers_changing_methods_count_as_changes() {
+    let root = widgets();
+    let calls = json!([{"socket": "/run/tuner.sock", "method": "set", "answer": null}]);
+    fs::write(root.path().join(".wasdra-helpers.json"), calls.to_string()).unwrap();
+    for (bug, failed, warned) in [
+        (None, None, None),
+        (Some("saves-late"), Some("interrupted"), None),
+        (Some("keeps-mode"), None, Some("restore")),
+        (Some("tunes-for-admin"), None, Some("admin-access")),
+    ] {
+        let settings = json!({"hasHelper": true, "bug": bug});
+        let report = report(&mut author(
+            "check",
+            &guest("tuner"),
+            &settings,
+            root.path(),
+        ));
+        assert_eq!(named(&report, "failed"), failed.as_slice(), "{report:#}");
+        assert_eq!(named(&report, "warned"), warned.as_slice(), "{report:#}");
+    }
+}
+
+#[test]
 fn what_a_careless_driver_made_changed_or_removed_is_put_back() {
     let root = tree(&[
         ("data/old/deep/file", "x"),

@@ -2,10 +2,12 @@
 //! With no `bug` in its settings it is sound.
 
 use serde::{Deserialize, Serialize};
+use wasdra_sdk::helper::Helper;
 use wasdra_sdk::prelude::*;
 
 const WIDGETS: &str = "/sys/class/widget";
 const BUS: &str = "/sys/bus/pci";
+const SOCKET: &str = "/run/tuner.sock";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -14,6 +16,9 @@ struct Tuner {
     /// `prepare` answers "not finished" until it has been called so often.
     #[serde(default)]
     takes_calls: u32,
+    /// Whether a helper sets the modes.
+    #[serde(default)]
+    has_helper: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -51,7 +56,11 @@ struct Original {
 
 impl Driver for Tuner {
     fn describe(&self) -> Result<Description> {
-        let grants = Grants::new().write("/sys").read("/etc/tuner");
+        let grants = Grants::new().read("/etc/tuner");
+        let grants = match self.has_helper {
+            true => grants.read("/sys").helper(SOCKET, &[], &["set"]),
+            false => grants.write("/sys"),
+        };
         Ok(Description::new().grants(grants).needs_unprepare())
     }
 
@@ -111,7 +120,7 @@ impl Driver for Tuner {
         } in originals
         {
             if !self.has(Bug::KeepsMode) {
-                node::write(attribute(&name, "mode"), mode)?;
+                self.set_mode(&name, &mode)?;
             }
             let Some(function) = function(&name)? else {
                 continue;
@@ -132,11 +141,18 @@ impl Tuner {
         self.bug == Some(bug)
     }
 
+    fn set_mode(&self, widget: &str, mode: &str) -> Result<()> {
+        match self.has_helper {
+            true => Ok(Helper::at(SOCKET).call("set", &json!([widget, mode]))?),
+            false => Ok(node::write(attribute(widget, "mode"), mode)?),
+        }
+    }
+
     fn tune(&self, held: &AllocatedDevice) -> Result<()> {
         let name = &held.device.name;
         let mode = held.config::<Parameters>()?.mode;
         let mode = mode.as_deref().unwrap_or("fast");
-        node::write(attribute(name, "mode"), mode)?;
+        self.set_mode(name, mode)?;
         // Only a capture that goes on past the first change, with the claim's parameters, holds this.
         node::read(format!("/etc/tuner/{mode}"))?;
         if self.has(Bug::RemovesLink) {
