@@ -40,7 +40,7 @@ use crate::{Error, Grants, json};
 
 impl Grants {
     /// Asks to call these methods of the helper at `socket`. Those in `changes` count as changes to
-    /// the node, so `discover` may call only those in `reads`.
+    /// the node, so only `prepare` and `unprepare` may call them.
     pub fn helper(self, socket: &str, reads: &[&str], changes: &[&str]) -> Self {
         self.ask(
             "helpers",

@@ -161,3 +161,15 @@ fn a_guest_that_calls_a_change_a_read_is_refused_at_load() {
     let log = node.run_fails(&["--config", "config.json"]);
     assert_says(&log, &["asks for more than it is granted", "reads", SOCKET]);
 }
+
+#[test]
+fn setup_may_ask_a_helper_but_not_have_it_change_anything() {
+    let node = Node::start();
+    let helper = TestHelper::start(&node.host_root(), SOCKET);
+    let driver = inquirer(settings(
+        json!({"setup": [{"call": "get"}, {"call": "set"}]}),
+    ));
+    let host = node.run_drivers(&[driver], LONG_CALLS);
+    host.wait_for_log("which setup may not call");
+    assert_eq!(helper.methods(), ["get"]);
+}

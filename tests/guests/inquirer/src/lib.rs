@@ -18,6 +18,7 @@ struct Inquirer {
     writable_mounts: Vec<String>,
     /// Whether a step that fails also fails the call.
     strict: bool,
+    setup: Vec<Step>,
     discover: Vec<Step>,
     prepare: Vec<Step>,
     unprepare: Vec<Step>,
@@ -135,6 +136,13 @@ impl Driver for Inquirer {
     }
 }
 
+impl Setup for Inquirer {
+    fn setup(&self, _: &Context, _: &[Claim]) -> Result<()> {
+        log::info(format!("set up {}", self.run(&self.setup)?.join(" ")));
+        Ok(())
+    }
+}
+
 impl Validate for Inquirer {
     fn validate(&self, _: &Config) -> Result<()> {
         match self.validate.iter().find_map(|step| self.take(step).ok()) {
@@ -145,4 +153,5 @@ impl Validate for Inquirer {
 }
 
 export!(Inquirer as Driver);
+export_setup!(Inquirer);
 export_validate!(Inquirer);

@@ -100,6 +100,10 @@ fn check_granted(call: &Call, socket: &str, method: &str) -> Result<Access, Call
         Some(Access::Change) if !call.may_change => Err(CallError::Denied(
             "the method is under `changes`, and this call may not change the node".into(),
         )),
+        // The host could not keep such a change away from a device that a claim holds.
+        Some(Access::Change) if call.is_setup => Err(CallError::Denied(
+            "the method is under `changes`, which setup may not call".into(),
+        )),
         Some(access) => Ok(access),
     }
 }
