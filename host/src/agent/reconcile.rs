@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::Agent;
 use super::config::{Config, DriverEntry, PolicyEntry};
 use super::overlap::Overlap;
+use crate::claims::PartlySetUp;
 use crate::model::{Api, DriverName};
 use crate::os::backoff::Backoff;
 use crate::os::sync::lock;
@@ -25,6 +26,8 @@ const WAIT_FOR_POLICY: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_secs(20);
 /// Another entry of the same config may be about to give up the device that two drivers offer.
 const RETRY_AFTER_OVERLAP: Duration = Duration::from_secs(1);
+/// The version that serves sets the node back, so each attempt rebuilds its devices.
+const RETRY_AFTER_PARTIAL_SETUP: Duration = Duration::from_secs(3600);
 const UPKEEP: Duration = Duration::from_secs(30);
 
 /// The config, with the task of each entry. The policy's entry comes first.
@@ -229,6 +232,9 @@ impl Agent {
                 Entry::Policy(entry) => self.apply_policy(entry.as_ref()).await,
                 Entry::Driver(entry) => self.apply_driver(entry, &progress).await,
             };
+            let is_partly_set_up = applied
+                .as_ref()
+                .is_err_and(anyhow::Error::is::<PartlySetUp>);
             let failure = applied.err().map(|error| Failure {
                 is_overlap: error.is::<Overlap>(),
                 message: format!("{error:#}"),
@@ -241,6 +247,7 @@ impl Agent {
                 (Some(failure), _) if failure.is_overlap && backoff.failures() == 1 => {
                     RETRY_AFTER_OVERLAP
                 }
+                (Some(_), _) if is_partly_set_up => RETRY_AFTER_PARTIAL_SETUP,
                 (Some(_), pause) => pause,
             };
             {

@@ -86,6 +86,10 @@ impl RunningDriver {
                 .endpoint()
                 .check(&guest.name, guest.api)
                 .await?;
+            // A driver that cannot serve must not change the node first.
+            if guest.calls.has_setup() {
+                agent.backend.check_serves(guest.api)?;
+            }
             let claims = Claims::open(agent.env.clone(), guest, setup, problems).await?;
             (claims.devices().clone(), Some(claims))
         };

@@ -27,7 +27,7 @@ use anyhow::Result;
 
 pub use jobs::retrying_within_deadline;
 pub use listing::HeldClaim;
-pub use setup::SetupAtStart;
+pub use setup::{PartlySetUp, SetupAtStart};
 
 use self::cdi::{CdiFiles, MetadataFiles};
 use self::damage::Damage;

@@ -1,7 +1,7 @@
-//! Runs a guest's `setup` once for each boot, module and settings, while no claim is worked on.
+//! Runs a guest's `setup` once for each boot and version, while no claim is worked on.
 //!
-//! `setup.json` says what the node was last set up for. It is removed before a setup's first change
-//! and written after its success, so that whoever finds another content, or none, sets up again.
+//! `setup.json` says what the node was last set up for. That is struck out before a setup's first change
+//! and written after its success, so that whoever finds anything else sets up again.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::Claims;
@@ -20,7 +21,7 @@ use crate::guest::ClaimStore;
 use crate::model::{BoundClaim, Digest};
 use crate::observe::problems::Problems;
 use crate::os::backoff::Backoff;
-use crate::os::folder::{Durability, Folder};
+use crate::os::folder::Folder;
 
 const FILE: &str = "setup.json";
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -41,10 +42,16 @@ pub enum SetupAtStart {
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct SetUpFor {
+    /// Of the last setup that succeeded.
     boot_id: String,
-    module: Digest,
-    settings: Digest,
+    /// The digest of the module, settings and grants. Absent while a later setup is unfinished.
+    version: Option<Digest>,
 }
+
+/// Marks the failure of a setup that had begun to change the node.
+#[derive(Debug, thiserror::Error)]
+#[error("the node was left partly set up")]
+pub struct PartlySetUp;
 
 /// Sets the node up for one driver.
 pub(super) struct NodeSetup {
@@ -137,10 +144,10 @@ impl NodeSetup {
         let turn = attempt.wait("its turn", async { Ok(guest.runner.turn().await?) });
         guest.calls.setup(turn.await?, Arc::new(call)).await?;
         tracing::info!(driver = %guest.name, "set up");
-        // Nothing is synced, since the file means nothing after a reboot.
+
         let write = move |this: &Self| {
             let content = serde_json::to_vec(&wanted)?;
-            this.folder.write(FILE, &content, Durability::Cached)?;
+            this.folder.write_contended(FILE, &content)?;
             Ok(Some(locked))
         };
         self.on_thread(write).await
@@ -149,8 +156,14 @@ impl NodeSetup {
     fn wanted_by(&self, guest: &LoadedGuest) -> SetUpFor {
         SetUpFor {
             boot_id: self.boot_id.clone(),
-            module: guest.module.digest.clone(),
-            settings: Digest::of(guest.settings.as_json()),
+            version: Some(Digest::of(
+                json!([
+                    guest.module.digest,
+                    Digest::of(guest.settings.as_json()),
+                    guest.grants
+                ])
+                .to_string(),
+            )),
         }
     }
 
@@ -192,7 +205,14 @@ impl ClaimStore for SetupCall {
             self.knows_claims_in_use,
             "a claim's record is damaged or lost, so the host cannot tell which devices are in use"
         );
-        self.setup.folder.remove(FILE, Durability::Cached)?;
+        // The boot ID stays, so that a retry still knows that no claim has been prepared since the reboot.
+        if let Some(last) = self.setup.read()? {
+            let unfinished = serde_json::to_vec(&SetUpFor {
+                version: None,
+                ..last
+            })?;
+            self.setup.folder.write_contended(FILE, &unfinished)?;
+        }
         self.changes.note();
         Ok(())
     }
@@ -219,10 +239,18 @@ impl Claims {
         if !guest.calls.has_setup() {
             return Ok(None);
         }
-        Ok(Some(SetupGuard {
-            _turn: self.setup.turn.clone().lock_owned().await,
-            _claims: self.setup.run_if_due(guest, self.devices.changes()).await?,
-        }))
+        let turn = self.setup.turn.clone().lock_owned().await;
+        let before = self.setup.on_thread(NodeSetup::read).await?;
+        match self.setup.run_if_due(guest, self.devices.changes()).await {
+            Ok(claims) => Ok(Some(SetupGuard {
+                _turn: turn,
+                _claims: claims,
+            })),
+            Err(error) if self.setup.on_thread(NodeSetup::read).await? != before => {
+                Err(error.context(PartlySetUp))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Sets the node up again for the version that serves: after a failure at the start, and after a

@@ -37,6 +37,31 @@ pub fn id(function: &SysDevice, name: &str) -> Result<String> {
     Ok(id.map(|id| format!("{id:04x}")).unwrap_or_default())
 }
 
+/// Gives each card as many functions as the settings say. A card that cannot have them is passed over,
+/// unless all are so. While a card that must change is in use, none changes, and the host tries again.
+pub fn resize_all(cards: &[Card], in_use: &[Claim]) -> Result<()> {
+    let (mut changing, mut obstacles) = (Vec::new(), Vec::new());
+    for card in cards {
+        let (address, present) = (card.folder.name(), card.count()?);
+        if present == card.settings.functions {
+            continue;
+        }
+        if let Some(obstacle) = card.obstacle()? {
+            obstacles.push(obstacle);
+        } else if let Some(user) = card.user(in_use)? {
+            bail!("{address} keeps its {present} virtual functions while {user}");
+        } else {
+            changing.push(card);
+        }
+    }
+    if !cards.is_empty() && obstacles.len() == cards.len() {
+        bail!("{}", obstacles.join("; "));
+    }
+    obstacles.into_iter().for_each(log::warn);
+    let results: Vec<_> = changing.iter().map(|card| card.resize()).collect();
+    results.into_iter().collect()
+}
+
 impl Card<'_> {
     pub fn count(&self) -> Result<u16> {
         Ok(self.folder.number("sriov_numvfs")?.unwrap_or(0))
@@ -52,27 +77,27 @@ impl Card<'_> {
         Ok(functions)
     }
 
-    /// Makes as many functions as the settings say. The kernel must first remove all that there are,
-    /// so a card that is in use keeps its number, and the host tries again later.
-    pub fn resize(&self, in_use: &[Claim]) -> Result<()> {
+    /// Why the card cannot have as many functions as the settings say, if it cannot.
+    fn obstacle(&self) -> Result<Option<String>> {
         let (address, wanted) = (self.folder.name(), self.settings.functions);
-        let present = self.count()?;
-        if present == wanted {
-            return Ok(());
-        }
         let most: u16 = self.folder.number("sriov_totalvfs")?.unwrap_or(0);
-        if wanted > most {
-            bail!(
+        Ok(if wanted > most {
+            Some(format!(
                 "{address} can have {most} virtual functions, not {wanted}; lower `functions`, or turn SR-IOV on in the firmware"
-            );
-        }
-        if self.folder.link_name("driver")?.is_none() {
-            bail!("{address} has no driver, so it cannot make virtual functions; load its driver");
-        }
-        if let Some(user) = self.user(in_use)? {
-            bail!("{address} keeps its {present} virtual functions while {user}");
-        }
-        if present != 0 && wanted != 0 {
+            ))
+        } else if self.folder.link_name("driver")?.is_none() {
+            Some(format!(
+                "{address} has no driver, so it cannot make virtual functions; load its driver"
+            ))
+        } else {
+            None
+        })
+    }
+
+    /// The kernel must first remove all the functions that there are.
+    fn resize(&self) -> Result<()> {
+        let (address, wanted) = (self.folder.name(), self.settings.functions);
+        if self.count()? != 0 && wanted != 0 {
             pci::set_function_count(address, 0)?;
         }
         Ok(pci::set_function_count(address, wanted.into())?)

@@ -87,9 +87,7 @@ impl Driver for Settings {
 
 impl Setup for Settings {
     fn setup(&self, _: &Context, in_use: &[Claim]) -> Result<()> {
-        let cards = cards::find(self)?;
-        let results: Vec<_> = cards.iter().map(|card| card.resize(in_use)).collect();
-        results.into_iter().collect()
+        cards::resize_all(&cards::find(self)?, in_use)
     }
 }
 

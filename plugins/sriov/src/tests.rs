@@ -157,6 +157,29 @@ fn a_card_changes_its_number_only_once_no_function_is_in_use() {
 }
 
 #[test]
+fn a_card_that_is_too_small_stops_no_other_and_one_in_use_stops_all() {
+    let card = |address, total| json!({"address": address, "vendor": "8086", "device": "10c9", "driver": "igb", "functions": {"total": total, "device": "10ca", "driver": "igbvf"}});
+    let addresses = [CARD, "0000:05:00.0"];
+    FakeNode::new()
+        .effects(json!({"pci": {"cards": [card(addresses[0], 7), card(addresses[1], 3)]}}));
+    let counts = || {
+        addresses.map(|at| {
+            pci::device(at)
+                .unwrap()
+                .number::<u16>("sriov_numvfs")
+                .unwrap()
+                .unwrap()
+        })
+    };
+    host(4).setup().unwrap();
+    assert_eq!(counts(), [4, 0]);
+    let mut holder = host(4);
+    holder.prepare(&holder.claim(&[DEVICE]).unwrap()).unwrap();
+    host(2).setup().unwrap_err();
+    assert_eq!(counts(), [4, 0]);
+}
+
+#[test]
 fn what_cannot_be_handed_out_is_explained() {
     let node = plug(0, json!([]));
     let (host, _) = with_claim();

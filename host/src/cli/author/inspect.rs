@@ -197,7 +197,7 @@ impl Inspection {
         }
         let facts = facts
             .iter()
-            .map(|(name, value)| format!("{:13}{}", format!("{name}:"), one_line(value)));
+            .map(|(name, value)| format!("{:12} {}", format!("{name}:"), one_line(value)));
         sections.insert(0, facts.collect::<Vec<_>>().join("\n"));
         Ok(sections.join("\n\n"))
     }

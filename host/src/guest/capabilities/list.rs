@@ -62,6 +62,7 @@ macro_rules! capabilities {
                     within.$key.extend(one.$key);
                 }
             })*)*
+            $(<$capability>::add_overlaps(asked, granted, &mut within);)*
             Ok(within)
         }
 

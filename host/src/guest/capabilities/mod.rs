@@ -87,6 +87,10 @@ pub trait Capability: Default {
     /// Removes from `asked` what the operator has granted. The guest is refused if anything is left.
     fn remove_granted(_asked: &mut Grants, _granted: &Grants) {}
 
+    /// Under partial grants, adds what an entry of `asked` and one of `granted` have in common although
+    /// neither includes the other.
+    fn add_overlaps(_asked: &Grants, _granted: &Grants, _within: &mut Grants) {}
+
     /// Parses the capability's grants, and refuses malformed ones. Called when a driver is loaded.
     fn new(_: &Grants) -> Result<Self> {
         Ok(Self::default())

@@ -52,10 +52,16 @@ impl Pattern {
 
     /// Whether this covers every path that `other` does. When in doubt it says no.
     pub fn includes(&self, other: &Self) -> bool {
-        glob::matches_start(&self.0, &other.0, |ours, theirs| {
-            // Only a `**` of ours can stand for one of theirs.
-            theirs != ANY_FOLDERS && glob::includes(tokens(ours), tokens(theirs))
-        })
+        let includes = |other: &[String]| {
+            glob::matches_start(&self.0, other, |ours, theirs| {
+                // Only a `**` of ours can stand for one of theirs.
+                theirs != ANY_FOLDERS && glob::includes(tokens(ours), tokens(theirs))
+            })
+        };
+        // All that `/a/**/b` covers lies below `/a`, and so is covered by `/a/*`.
+        let any_folders = other.0.iter().position(|part| part == ANY_FOLDERS);
+        includes(&other.0)
+            || any_folders.is_some_and(|at| includes(&[&other.0[..at], &["*".into()]].concat()))
     }
 }
 
@@ -106,6 +112,18 @@ mod tests {
         ] {
             let covers = Pattern::parse(pattern).unwrap().covers(&split_path(path));
             assert_eq!(covers, covered, "{pattern} {path}");
+        }
+    }
+
+    #[test]
+    fn a_grant_of_all_below_a_folder_includes_a_request_with_any_folders() {
+        let asked = Pattern::parse("/sys/**/numa_node").unwrap();
+        for (granted, includes) in [("/sys/*", true), ("/sys/**", true), ("/sys/*/*", false)] {
+            assert_eq!(
+                Pattern::parse(granted).unwrap().includes(&asked),
+                includes,
+                "{granted}"
+            );
         }
     }
 

@@ -36,21 +36,12 @@ pub struct Description {
     pub one_at_a_time: bool,
 }
 
-/// The keys of a description's `extra` that this host knows.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DescriptionExtra {
-    grants: Grants,
-}
-
 pub fn description(answer: types::Description) -> Result<Description> {
-    let extra: DescriptionExtra = match answer.extra.as_str() {
-        "" => DescriptionExtra::default(),
-        json => serde_json::from_str(json).context(
-            "it asks for a grant that this host does not know, or its `extra` is malformed",
-        )?,
-    };
-    let grants = Grants::requested(&answer.grants, extra.grants);
+    // The first release ignored `extra`, so a guest may have put anything there.
+    let extra: Value = serde_json::from_str(&answer.extra).unwrap_or_default();
+    let optional = Option::<Grants>::deserialize(&extra["grants"])
+        .context("it asks for a grant that this host does not know")?;
+    let grants = Grants::requested(&answer.grants, optional.unwrap_or_default());
     CompiledGrants::new(&grants).context("it asks for a malformed grant")?;
     Ok(Description {
         name: text(&answer.name, 128),

@@ -40,6 +40,27 @@ impl Capability for Pci {
         (asked.pci).retain(|asked| !granted.pci.iter().any(|grant| grant.includes(asked)));
     }
 
+    fn add_overlaps(asked: &Grants, granted: &Grants, within: &mut Grants) {
+        for (one, other) in asked
+            .pci
+            .iter()
+            .flat_map(|one| granted.pci.iter().map(move |other| (one, other)))
+        {
+            let mut common = PciGrant {
+                vendor: one.vendor.clone().or(other.vendor.clone()),
+                device: one.device.clone().or(other.device.clone()),
+                address: one.address.clone().or(other.address.clone()),
+                ..one.clone()
+            };
+            common
+                .drivers
+                .retain(|driver| other.drivers.contains(driver));
+            if other.includes(&common) && !within.pci.iter().any(|known| known.includes(&common)) {
+                within.pci.push(common);
+            }
+        }
+    }
+
     fn new(grants: &Grants) -> Result<Self> {
         for (index, grant) in grants.pci.iter().enumerate() {
             (grant.check()).map_err(|cause| anyhow!("pci[{index}]: {cause}"))?;
@@ -133,5 +154,30 @@ impl pci::Host for InstanceState {
 
     fn set_function_count(&mut self, address: String, count: u32) -> Result<(), node::FileError> {
         self.on_pci(&address, Operation::SetFunctionCount(count))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::guest::capabilities::{Grants, grants_within};
+
+    #[test]
+    fn a_partial_grant_of_one_card_narrows_a_request_for_all_of_its_kind() {
+        let grants = |entry| serde_json::from_value::<Grants>(json!({"pci": [entry]})).unwrap();
+        let asked =
+            grants(json!({"vendor": "8086", "virtualFunctions": true, "drivers": ["vfio-pci"]}));
+        let granted = grants(
+            json!({"address": "0000:01:00.0", "virtualFunctions": true, "drivers": ["vfio-pci", "igbvf"]}),
+        );
+        let common = json!({"vendor": "8086", "address": "0000:01:00.0", "virtualFunctions": true, "drivers": ["vfio-pci"]});
+        assert_eq!(grants_within(&asked, &granted).unwrap(), grants(common));
+        for other in [
+            json!({"vendor": "15b3", "virtualFunctions": true}),
+            json!({"vendor": "8086"}),
+        ] {
+            assert!(grants_within(&asked, &grants(other)).unwrap().is_empty());
+        }
     }
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::guest::capabilities::Call;
+use crate::guest::capabilities::files::FileError;
 use crate::guest::runtime::answers::MAX_NOTES;
 use crate::model::document::Document;
 use crate::model::format_size;
@@ -25,7 +26,17 @@ pub fn specs(kind: &str, call: &Call) -> Result<Specs> {
     for path in candidates(call)? {
         call.check_time()?;
         let cannot_read = || format!("cannot read {}", quoted(&path));
-        let real_path = root.locate(&path).with_context(cannot_read)?;
+        let real_path = match root.locate(&path) {
+            // The container runtime passes over a link that leads nowhere too.
+            Err(FileError::Invalid(cause)) => {
+                notes.extend(
+                    (notes.len() < MAX_NOTES)
+                        .then(|| format!("left out a spec: {}: {cause}", cannot_read())),
+                );
+                continue;
+            }
+            located => located.with_context(cannot_read)?,
+        };
         let parsed = match read_regular(&real_path, max_bytes) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
