@@ -11,6 +11,7 @@ use tracing::Instrument;
 
 use super::Claims;
 use super::ledger::{LockedClaim, Phase, Record};
+use crate::guest::GuestError;
 use crate::model::{Api, ClaimRef, ClaimUid};
 use crate::os::watch::PathWatch;
 
@@ -18,6 +19,9 @@ use crate::os::watch::PathWatch;
 const FULL_CHECK: Duration = Duration::from_secs(10);
 /// Lets an unprepare, which removes the file just before the record, finish.
 const SETTLE: Duration = Duration::from_millis(100);
+/// A repeat that changes the node causes a discovery, which may ask for the next repeat. This pause
+/// keeps a guest whose devices never settle from running without a break.
+const AFTER_REPEAT: Duration = Duration::from_secs(1);
 /// Only the current version's paths are watched, and they may not cover an older one's devices.
 const OLDER_RESCAN: Duration = Duration::from_secs(5);
 
@@ -140,7 +144,7 @@ impl Claims {
         let job = async move {
             let locked = claims.lock_claim(&own, &uid).await?;
             let Some(record) = locked.record() else {
-                return Ok(());
+                return Ok(false);
             };
             let (restored, whole) = (locked.clone(), record.clone());
             claims
@@ -148,16 +152,27 @@ impl Claims {
                 .await?;
             // After a reboot only the kubelet knows whether the claim is still wanted.
             if record.phase != Phase::Prepared || !claims.versions.is_of_this_boot(&record) {
-                return claims.withhold_cdi_file(&locked).await;
+                return claims.withhold_cdi_file(&locked).await.map(|()| false);
             }
+            let is_stale = claims.versions.staleness(&record).is_some();
             let record = claims.repeat_while_stale(&own, &locked, record).await?;
-            claims.write_cdi_file(&locked, record).await.map(drop)
+            claims
+                .write_cdi_file(&locked, record)
+                .await
+                .map(|_| is_stale)
         };
         let span = tracing::info_span!("repair", driver = %self.name(), %claim);
         let result = self.jobs.run(&attempt, job).instrument(span).await;
+        let guest_ran = match &result {
+            Ok(was_stale) => *was_stale,
+            Err(error) => error.is::<GuestError>(),
+        };
         let result = result.with_context(|| format!("no container can start with claim {claim}"));
         self.problems
             .track("CdiFileWithheld", claim.uid.as_str(), result);
+        if guest_ran {
+            sleep(AFTER_REPEAT).await;
+        }
     }
 }
 
