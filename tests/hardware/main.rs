@@ -24,12 +24,15 @@ const BOOT_VARIABLE: &str = "EMULATED_BOOT";
 /// Compiling under emulation would take minutes, so the guests are compiled outside.
 const COMPILED: &str = "/run/compiled";
 
+/// A scenario's name and its code.
+type Scenario = (&'static str, fn());
+
 macro_rules! scenarios {
     ($($scenario:path),* $(,)?) => { &[$((stringify!($scenario), $scenario)),*] };
 }
 
 /// In order. Each leaves the card with no virtual functions, apart from the last of a boot.
-const BOOTS: [&[(&str, fn())]; 2] = [
+const BOOTS: [&[Scenario]; 2] = [
     scenarios![
         model::the_model_and_the_kernel_agree,
         usb::a_held_adapter_is_followed_to_another_number,
@@ -76,11 +79,12 @@ fn boot_twice() {
             .collect();
         assert_eq!(passed.len(), scenarios.len(), "{output}");
         // Unlike `eprintln!`, this is shown when the test passes too.
-        writeln!(stderr(), "{}", passed.join("\n")).unwrap();
+        let summary = passed.join("\n") + "\n";
+        stderr().write_all(summary.as_bytes()).unwrap();
     }
 }
 
-fn play(scenarios: &[(&str, fn())]) {
+fn play(scenarios: &[Scenario]) {
     // These scenarios rebind devices, so a stray variable must not start them on a real machine.
     assert!(Path::new(SHARED).join("script").exists() && Path::new(OUTSIDE).is_dir());
     // The chart gives the host no capabilities. This one lets it run from another user's checkout.
