@@ -35,10 +35,10 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// A table entry for each Rust and WIT file below `folder`, named by its path below `prefix`.
+/// A table entry for each source and Markdown file below `folder`, named by its path below `prefix`.
 fn embed_tree(folder: &Path, prefix: &str) -> Result<String> {
     let mut entries = String::new();
-    for extension in ["rs", "wit"] {
+    for extension in ["md", "rs", "wit"] {
         for (stem, file) in files(folder, Some(extension))? {
             entries += &format!("(\"{prefix}/{stem}.{extension}\", include_str!({file:?})),");
         }

@@ -30,6 +30,7 @@ fn module() -> Result<PathBuf> {
     let _lock = folders::lock(&work.join("lock"))?;
 
     let mut sources = folders::entries(&repository().join("wit"))?;
+    sources.retain(|path| path.is_file());
     sources.extend(["ports.py", "requirements.txt"].map(|name| example.join(name)));
     let texts: Result<Vec<_>, _> = sources.iter().map(fs::read).collect();
     let digest = Digest::of(texts?.concat()).to_string();

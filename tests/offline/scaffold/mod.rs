@@ -92,7 +92,7 @@ fn a_new_project_holds_the_whole_sdk_with_its_dependencies() {
     let original = repository().join("guest-sdk");
     for part in ["src", "wit"] {
         let (copied, wanted) = (tree(&copy.join(part)), tree(&original.join(part)));
-        let mend = "list every file in host/src/tools/new.rs";
+        let mend = "embed every kind of file in host/build.rs";
         assert!(copied.keys().eq(wanted.keys()), "{part}: {mend}");
         assert!(copied == wanted, "{part} differs");
     }
