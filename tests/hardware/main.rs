@@ -37,6 +37,7 @@ const BOOTS: [&[Scenario]; 2] = [
         model::the_model_and_the_kernel_agree,
         usb::a_held_adapter_is_followed_to_another_number,
         sriov::functions_are_made_bound_and_restored_even_after_sigkill,
+        sriov::check_passes_on_the_kernel_itself_and_leaves_the_card_as_it_was,
         sriov::two_claims_are_held_when_the_power_goes,
     ],
     scenarios![sriov::after_the_reboot_one_claim_is_bound_again_and_both_are_restored],

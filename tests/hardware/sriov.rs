@@ -10,7 +10,7 @@ use wasdra::internal::model::ClaimRef;
 use wasdra_harness::machine::{CARD, SHARED};
 
 use crate::given_nodes;
-use crate::support::host::{Host, Node, succeed, wait_until};
+use crate::support::host::{Host, Node, succeed, wait_until, wasdra};
 
 const SRIOV: &str = "sriov.wasdra.local";
 const DEVICES: [&str; 2] = ["vf-0000-01-00-0-0", "vf-0000-01-00-0-1"];
@@ -106,6 +106,40 @@ pub fn functions_are_made_bound_and_restored_even_after_sigkill() {
 
     drop(host);
     fs::write(card_file("sriov_numvfs"), "0").unwrap();
+}
+
+pub fn check_passes_on_the_kernel_itself_and_leaves_the_card_as_it_was() {
+    let mut check = wasdra();
+    check.args([
+        "check",
+        "builtin:sriov",
+        "--write-to-node",
+        "--max-devices",
+        "1",
+        "--max-call-time",
+        "2m",
+    ]);
+    check.args(["--settings-json", &settings(2).to_string()]);
+    check
+        .env("WASDRA_HOST_ROOT", "/")
+        .env("WASDRA_PRECOMPILED_DIR", crate::COMPILED)
+        .env("WASDRA_CACHE_DIR", "/run/check-cache");
+    let report = succeed(&mut check);
+    for name in [
+        "restore",
+        "interrupted",
+        "saved-state",
+        "admin-access",
+        "put-back",
+    ] {
+        assert!(report.contains(&format!("ok    {name}")), "{report}");
+    }
+    assert_eq!(
+        fs::read_to_string(card_file("sriov_numvfs"))
+            .unwrap()
+            .trim(),
+        "0"
+    );
 }
 
 /// What outlasts the reboot: the kubelet's folder, and the claims in the API server.
