@@ -9,10 +9,19 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Replace the chart's name in the names of its objects, or those names as a whole.
+nameOverride: ""
+fullnameOverride: ""
+# Added to every object and pod.
+commonLabels: {}
+serviceAccount:
+  annotations: {}
+
 # The `drivers` of wasdra's config file: module, name, api, sha256, settings, grants, limits,
 # partialGrants, deviceMetadata.
 # An entry may also have these keys, which only the chart reads:
 #   deviceClass   false for none, or more fields for the DeviceClass's spec
+#   kindClasses   for builtin:hostdev: true for a DeviceClass for each kind, or {extendedResources: true}
 #   deviceStatus  true if the guest reports device status, which the host writes to claims
 drivers:
   - module: builtin:sim
@@ -38,6 +47,13 @@ limits:
 
 kubeletDir: /var/lib/kubelet
 cdiDir: /var/run/cdi
+
+# The node's paths that guests reach.
+hostPaths:
+  # Lets the pod see what the node mounts there later. The node's mounts must be shared, as under systemd.
+  propagation: true
+  # More folders to mount read-only. Guests are still held to their grants.
+  extra: []
 
 labels:
   # Where guests' labels go: nfd (a Node Feature Discovery file) or node (the Node object).
@@ -76,6 +92,8 @@ metrics:
   annotations: true
   # Adds a PodMonitor for the Prometheus Operator.
   podMonitor: false
+  # Such as the label by which your Prometheus selects PodMonitors.
+  podMonitorLabels: {}
 
 rollingUpdate:
   # Starts a node's new pod before the old one stops. With auto, wherever the kubelet allows it.
@@ -92,6 +110,20 @@ tolerations:
     operator: Exists
     effect: NoSchedule
 priorityClassName: system-node-critical
+# Adds the ResourceQuota without which GKE refuses pods of a system priority class. It limits nothing.
+priorityClassQuota: true
+# Merged into the security context of the DaemonSet's wasdra container.
+securityContext:
+  # Under SELinux, an ordinary container may not write to the kubelet's folders.
+  seLinuxOptions:
+    type: spc_t
+# The security context of the DaemonSet's pods.
+podSecurityContext: {}
+openshift:
+  # With auto, wherever the cluster serves security.openshift.io/v1.
+  enabled: auto
+  # The SecurityContextConstraints that the DaemonSet may use.
+  scc: privileged
 podAnnotations: {}
 podLabels: {}
 # Unless this sets a memory limit, the chart adds one: totalMemory + 2 * compileMemory + hostMemory.

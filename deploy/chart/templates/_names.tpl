@@ -1,6 +1,8 @@
-{{/* The release's name, with "wasdra" in it. Short enough for a suffix. */}}
+{{/* The release's name, with the chart's in it. Short enough for a suffix. */}}
 {{- define "wasdra.name" -}}
-{{- ternary .Release.Name (printf "%s-wasdra" .Release.Name) (contains "wasdra" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- $chart := .Values.nameOverride | default "wasdra" -}}
+{{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name $chart) (contains $chart .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 50 | trimSuffix "-" -}}
 {{- end }}
 
 {{/* For objects outside the namespace: two namespaces may hold releases of one name. */}}
@@ -8,11 +10,19 @@
 {{ include "wasdra.name" . }}.{{ .Release.Namespace }}
 {{- end }}
 
-{{/* Takes the root context and a component. */}}
+{{/*
+Takes the root context and a component. No value changes these labels, since the cluster-wide
+commands find the pods by them.
+*/}}
 {{- define "wasdra.selector" -}}
 app.kubernetes.io/name: wasdra
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Takes the root context and a component. */}}
+{{- define "wasdra.labels" -}}
+{{- merge (include "wasdra.selector" . | fromYaml) ((first .).Values.commonLabels | default dict) | toYaml -}}
 {{- end }}
 
 {{/* Takes the root context and a component. */}}
@@ -21,19 +31,32 @@ app.kubernetes.io/component: {{ last . }}
 name: {{ include "wasdra.name" $root }}{{ if ne (last .) "node" }}-{{ last . }}{{ end }}
 namespace: {{ $root.Release.Namespace | quote }}
 labels:
-  {{- include "wasdra.selector" . | nindent 2 }}
+  {{- include "wasdra.labels" . | nindent 2 }}
 {{- end }}
 
 {{/* Takes the root context and a component. */}}
 {{- define "wasdra.clusterMetadata" -}}
 name: {{ include "wasdra.clusterName" (first .) }}.{{ last . }}
 labels:
-  {{- include "wasdra.selector" . | nindent 2 }}
+  {{- include "wasdra.labels" . | nindent 2 }}
 {{- end }}
 
 {{/* Takes the root context and a component. */}}
 {{- define "wasdra.account" -}}
 {{- (include "wasdra.metadata" . | fromYaml).name -}}
+{{- end }}
+
+{{/* A component's ServiceAccount. Takes the root context and the component. */}}
+{{- define "wasdra.serviceAccount" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "wasdra.metadata" . | nindent 2 }}
+  {{- with ((first .).Values.serviceAccount | default dict).annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+automountServiceAccountToken: false
 {{- end }}
 
 {{/*

@@ -15,8 +15,10 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 {{- define "wasdra.needs" -}}
 {{- $needs := dict "drivers" list "dra" list "withStatus" list "shared" list "devicePlugin" false "labels" "" -}}
 {{- $read := ternary (list "/sys") list .Values.topology -}}
+{{- $read = concat $read ((.Values.hostPaths | default dict).extra | default list) -}}
 {{- $write := list -}}
 {{- $names := list -}}
+{{- $hasResources := false -}}
 {{- $sidecarSockets := list -}}
 {{- range .Values.sidecars -}}
   {{- $sidecarSockets = concat $sidecarSockets (.sockets | default list) -}}
@@ -48,6 +50,11 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
     {{- fail (printf "drivers[%d].name: two drivers are named %s; give each its own name" $index $name) -}}
   {{- end -}}
   {{- $names = append $names $name -}}
+  {{- /* It has no devices. Under DRA it would still have to list and watch slices. */ -}}
+  {{- $onlyLabels := and (eq $driver.module "builtin:features") (not $driver.api) -}}
+  {{- if $onlyLabels -}}
+    {{- $_ := set $driver "api" "device-plugin" -}}
+  {{- end -}}
   {{- $_ := set $needs "drivers" (append $needs.drivers (set $driver "name" $name)) -}}
 
   {{- if eq ($driver.api | default "dra") "dra" -}}
@@ -61,11 +68,14 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
     {{- end -}}
   {{- else -}}
     {{- $_ := set $needs "devicePlugin" true -}}
+    {{- $hasResources = or $hasResources (not $onlyLabels) -}}
   {{- end -}}
 
   {{- range list $driver.grants (include "wasdra.bundledGrants" $driver | fromYaml) | compact -}}
-    {{- $read = concat $read (.read | default list) (.devices | default list) -}}
-    {{- $read = concat $read (.groupsOf | default list) -}}
+    {{- $read = concat $read (.read | default list) -}}
+    {{- range concat (.devices | default list) (.groupsOf | default list) -}}
+      {{- $read = append $read (include "wasdra.folderOf" (dict "path" .)) -}}
+    {{- end -}}
     {{- if .cdi -}}
       {{- $read = concat $read (list "/etc/cdi" "/var/run/cdi") -}}
     {{- end -}}
@@ -105,8 +115,8 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 
 {{- $surge := .Values.rollingUpdate.surge -}}
 {{- if eq (toString $surge) "auto" -}}
-  {{- $surge = and (not $needs.devicePlugin) (semverCompare ">=1.33.0-0" .Capabilities.KubeVersion.Version) -}}
-{{- else if and $surge $needs.devicePlugin -}}
+  {{- $surge = and (not $hasResources) (semverCompare ">=1.33.0-0" .Capabilities.KubeVersion.Version) -}}
+{{- else if and $surge $hasResources -}}
   {{- fail "rollingUpdate.surge: the device plugin API allows one pod on a node; set it to auto or false" -}}
 {{- end -}}
 {{- set $needs "surge" $surge | toJson -}}
@@ -130,22 +140,40 @@ labels: [feature.node.kubernetes.io/]
 {{- end }}
 {{- end }}
 
-{{/* Each `path` at any depth of hostdev's settings, as the lines of a YAML list. */}}
+{{/* Where each `path` and `target` at any depth of hostdev's settings is reached, as the lines of a YAML list. */}}
 {{- define "wasdra.hostdevPaths" -}}
 {{- $entry := ternary . dict (kindIs "map" .) -}}
 {{- if hasPrefix "/" (toString $entry.path) -}}
-  {{- $path := clean .path -}}
-  {{- /* The runtime would make a folder in place of an absent file. A glob is cut short later. */ -}}
-  {{- if and .optional (ne (dir $path) "/") (not (regexMatch "[*?\\[]" $path)) -}}
-    {{- $path = dir $path -}}
+  {{- printf "\n  - %s" (include "wasdra.folderOf" . | toJson) -}}
+  {{- if hasPrefix "/" (toString .target) -}}
+    {{- printf "\n  - %s" (include "wasdra.folderOf" (dict "path" .target) | toJson) -}}
+  {{- else if eq (clean .path) "/dev/log" -}}
+    {{- print "\n  - /run/systemd/journal" -}}
   {{- end -}}
-  {{- printf "\n  - %s" (toJson $path) -}}
 {{- else if or (kindIs "map" .) (kindIs "slice" .) -}}
   {{- range . -}}
     {{- if . -}}
       {{- include "wasdra.hostdevPaths" . -}}
     {{- end -}}
   {{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/*
+What to mount for a file that may come late, or be made anew. If the file itself were mounted, the
+runtime would make a folder in its place. Takes a mapping with `path` and perhaps `optional`.
+*/}}
+{{- define "wasdra.folderOf" -}}
+{{- $path := clean .path -}}
+{{- /* A vendor's container mounts its whole root late, and only a folder above that sees it come. */ -}}
+{{- $root := regexReplaceAll "^(/.+?)/dev(/.*)?$" $path "${1}" -}}
+{{- /* These hold the node's credentials, which is too much for a path that is meant to be there. */ -}}
+{{- $tooWide := ternary (list "/") (list "/" "/etc" "/var" "/var/lib") (empty .optional | not) -}}
+{{- /* A glob is cut short at its folder later. */ -}}
+{{- if or (regexMatch "[*?\\[]" $root) (has (dir $root) $tooWide) -}}
+  {{- $root -}}
+{{- else -}}
+  {{- dir $root -}}
 {{- end -}}
 {{- end }}
 
@@ -189,7 +217,7 @@ labels: [feature.node.kubernetes.io/]
 {{- toJson $mounts -}}
 {{- end }}
 
-{{/* The node's folders in the DaemonSet's pod, as a JSON list of path, at, type and writable. */}}
+{{/* The node's folders in the DaemonSet's pod, as a JSON list of path, at, type, writable and propagates. */}}
 {{- define "wasdra.hostMounts" -}}
 {{- $needs := include "wasdra.needs" . | fromJson -}}
 {{- $kubelet := clean .Values.kubeletDir -}}
@@ -220,8 +248,11 @@ labels: [feature.node.kubernetes.io/]
 {{- range $own | uniq | sortAlpha -}}
   {{- $mounts = append $mounts (dict "path" . "at" . "type" "DirectoryOrCreate" "writable" true) -}}
 {{- end -}}
+{{- $mayPropagate := dig "propagation" true (.Values.hostPaths | default dict) -}}
 {{- range $path, $writable := $needs.hostPaths -}}
-  {{- $mounts = append $mounts (dict "path" $path "at" (printf "/host%s" $path | clean) "writable" $writable) -}}
+  {{- /* Propagation rules out a recursively read-only mount, so the system's own paths go without. */ -}}
+  {{- $propagates := and $mayPropagate (not (regexMatch "^/(sys|dev|proc|etc|var/run/cdi)(/|$)" $path)) -}}
+  {{- $mounts = append $mounts (dict "path" $path "at" (printf "/host%s" $path | clean) "writable" $writable "propagates" $propagates) -}}
 {{- end -}}
 {{- range $mounts -}}
   {{- $words := regexReplaceAll "[^a-z0-9]+" (base .path | lower) "-" | trunc 50 -}}

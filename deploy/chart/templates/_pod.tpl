@@ -30,20 +30,7 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
-  runAsUser: {{ last . }}
-  runAsGroup: {{ last . }}
-  runAsNonRoot: {{ ne (last .) 0 }}
-  privileged: false
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities:
-    drop: [ALL]
-    {{- $capabilities := (include "wasdra.needs" $root | fromJson).capabilities }}
-    {{- if and (eq (last .) 0) $capabilities }}
-    add: {{ toJson $capabilities }}
-    {{- end }}
-  seccompProfile:
-    type: RuntimeDefault
+  {{- ternary (include "wasdra.nodeSecurityContext" $root) (include "wasdra.hardened" .) (eq (last .) 0) | nindent 2 }}
 {{- end }}
 
 {{/* Takes the root context and a component. */}}
@@ -54,7 +41,7 @@ securityContext:
   {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $values.metrics.port)) -}}
 {{- end -}}
 labels:
-  {{- merge (include "wasdra.selector" . | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+  {{- merge (include "wasdra.selector" . | fromYaml) $values.podLabels ($values.commonLabels | default dict) | toYaml | nindent 2 }}
 {{- with $annotations }}
 annotations:
   {{- toYaml . | nindent 2 }}

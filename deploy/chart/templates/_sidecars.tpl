@@ -25,8 +25,7 @@ the host and ends after the host's last call.
 */}}
 {{- define "wasdra.initContainers" -}}
 {{- $folders := include "wasdra.socketFolders" . | fromJson -}}
-{{- $hardened := (include "wasdra.container" (list . 0) | fromYaml).securityContext -}}
-{{- $_ := set $hardened "capabilities" (dict "drop" (list "ALL")) -}}
+{{- $hardened := include "wasdra.hardened" (list . 0) | fromYaml -}}
 {{- $token := "/var/run/secrets/kubernetes.io/serviceaccount" -}}
 {{- $containers := deepCopy (.Values.initContainers | default list) -}}
 {{- range .Values.sidecars -}}

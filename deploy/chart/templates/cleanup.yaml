@@ -43,7 +43,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "wasdra.selector" $cleanup | nindent 8 }}
+        {{- include "wasdra.labels" $cleanup | nindent 8 }}
     spec:
       serviceAccountName: {{ include "wasdra.account" $cleanup }}
       automountServiceAccountToken: true

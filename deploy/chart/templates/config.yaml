@@ -2,7 +2,7 @@
 {{- $forNodes := list -}}
 {{- $forPublisher := list -}}
 {{- range $needs.drivers -}}
-  {{- $entry := omit . "deviceClass" "deviceStatus" -}}
+  {{- $entry := include "wasdra.configEntry" . | fromJson -}}
   {{- $forNodes = append $forNodes $entry -}}
   {{- if has .name $needs.shared -}}
     {{- $forPublisher = append $forPublisher $entry -}}

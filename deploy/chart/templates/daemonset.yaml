@@ -22,6 +22,10 @@ spec:
     spec:
       serviceAccountName: {{ include "wasdra.account" $node }}
       automountServiceAccountToken: true
+      {{- with .Values.podSecurityContext }}
+      securityContext:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
@@ -91,6 +95,10 @@ spec:
               mountPath: {{ quote .at }}
               {{- if not .writable }}
               readOnly: true
+              {{- end }}
+              {{- if .propagates }}
+              mountPropagation: HostToContainer
+              {{- else if not .writable }}
               recursiveReadOnly: IfPossible
               {{- end }}
             {{- end }}

@@ -2,7 +2,9 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- include "wasdra.metadata" (list . "metrics") | nindent 2 }}
+  {{- $own := include "wasdra.selector" (list . "metrics") | fromYaml }}
+  {{- $labels := dict "labels" (merge $own (.Values.metrics.podMonitorLabels | default dict)) }}
+  {{- mergeOverwrite (include "wasdra.metadata" (list . "metrics") | fromYaml) $labels | toYaml | nindent 2 }}
 spec:
   selector:
     matchLabels:

@@ -3,11 +3,7 @@
   {{- fail "publisher.enabled: none of `drivers` can have shared pools" -}}
 {{- end -}}
 {{- $publisher := list . "publisher" -}}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "wasdra.metadata" $publisher | nindent 2 }}
-automountServiceAccountToken: false
+{{ include "wasdra.serviceAccount" $publisher }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

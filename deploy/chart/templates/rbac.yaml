@@ -1,11 +1,7 @@
 {{- $needs := include "wasdra.needs" . | fromJson -}}
 {{- $node := list . "node" -}}
 {{- $dra := or $needs.dra .Values.retiredDrivers -}}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "wasdra.metadata" $node | nindent 2 }}
-automountServiceAccountToken: false
+{{ include "wasdra.serviceAccount" $node }}
 {{- if or $dra (eq $needs.labels "node") $needs.nodeLabels .Values.topology }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

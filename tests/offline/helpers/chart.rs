@@ -48,10 +48,10 @@ fn a_sidecar_shares_its_socket_and_leaves_the_host_as_hardened_as_it_was() {
         &shared["initContainers"][0],
         &shared["initContainers"][1],
     );
-    assert_eq!(
-        [&host["securityContext"], &init["securityContext"]],
-        [hardened; 2]
-    );
+    assert_eq!(&host["securityContext"], hardened);
+    let mut ordinary = hardened.clone();
+    ordinary.as_object_mut().unwrap().remove("seLinuxOptions");
+    assert_eq!(init["securityContext"], ordinary);
     assert_eq!(sidecar["securityContext"], json!({"privileged": true}));
     assert_eq!(
         (init.get("restartPolicy"), sidecar["restartPolicy"].as_str()),

@@ -272,7 +272,7 @@ fn the_kubelet_config_is_mounted_read_only_for_topology() {
 }
 
 #[test]
-fn an_optional_path_is_reached_through_its_parent() {
+fn a_path_of_hostdev_is_reached_through_its_parent() {
     let rendered = Rendered::new(hostdev_with(json!({"paths": [
         {"path": "/opt/a/file", "type": "Mount", "optional": true},
         {"path": "/opt/b/file", "type": "Mount"},
@@ -280,7 +280,7 @@ fn an_optional_path_is_reached_through_its_parent() {
     ]})));
     let paths = rendered.host_paths().into_keys();
     let granted: Vec<_> = paths.filter(|path| !path.starts_with("/var/")).collect();
-    assert_eq!(granted, ["/dev", "/opt/a", "/opt/b/file", "/sys", "/top"]);
+    assert_eq!(granted, ["/dev", "/opt/a", "/opt/b", "/sys", "/top"]);
 }
 
 fn node_container(values: Value) -> Value {
