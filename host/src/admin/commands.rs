@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::server::Connection;
+use super::connection::Caller;
 use super::{Loaded, ModuleSource, Request, Upload, UploadLimits, status};
 use crate::agent::Agent;
 use crate::calls::{CallFilter, LoadedPolicy};
@@ -13,11 +13,7 @@ use crate::model::DriverName;
 use crate::model::document::Document;
 use crate::os::sync::blocking;
 
-pub(super) async fn run(
-    agent: &Arc<Agent>,
-    request: Request,
-    client: &mut Connection,
-) -> Result<()> {
+pub(super) async fn run(agent: &Arc<Agent>, request: Request, client: &Caller<'_>) -> Result<()> {
     let faults = agent.faults();
     match request {
         Request::Limits => {
@@ -46,7 +42,7 @@ pub(super) async fn run(
         Request::ClearFaults => client.reply(faults.clear_rules().await?).await,
         Request::LoadPolicy(upload) => {
             faults.check_allowed()?;
-            let (module, settings) = receive(agent, upload, client).await?;
+            let (module, settings) = client.upload_once(receive(agent, upload, client)).await?;
             let settings = settings.unwrap_or_else(Document::empty);
             let policy = LoadedPolicy::load(agent.sandbox(), &module, &settings).await?;
             faults.replace_policy(Some(policy)).await?;
@@ -60,7 +56,7 @@ pub(super) async fn run(
         Request::ClearPolicy => client.reply(faults.replace_policy(None).await?).await,
         Request::Swap { driver, upload } => {
             let driver = agent.driver(driver.as_ref())?.name().clone();
-            let (module, settings) = receive(agent, upload, client).await?;
+            let (module, settings) = client.upload_once(receive(agent, upload, client)).await?;
             let guest = agent.swap(Some(&driver), module, settings).await?;
             let loaded = Loaded {
                 driver: Some(driver),
@@ -84,7 +80,7 @@ pub(super) async fn run(
     }
 }
 
-async fn follow(agent: &Agent, filter: CallFilter, client: &mut Connection) -> Result<()> {
+async fn follow(agent: &Agent, filter: CallFilter, client: &Caller<'_>) -> Result<()> {
     let faults = agent.faults();
     let mut follower = faults.journal().follow(filter);
     loop {
@@ -98,7 +94,7 @@ async fn follow(agent: &Agent, filter: CallFilter, client: &mut Connection) -> R
 async fn receive(
     agent: &Agent,
     upload: Upload,
-    client: &mut Connection,
+    client: &Caller<'_>,
 ) -> Result<(Module, Option<Document>)> {
     let limits = agent.options().limits;
     let mut settings = None;

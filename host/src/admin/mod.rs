@@ -2,11 +2,14 @@
 
 mod client;
 mod commands;
+mod connection;
+mod fleet;
 mod protocol;
 mod server;
 mod status;
 
 pub use client::AdminClient;
+pub use fleet::{Fleet, FleetNode};
 pub use protocol::*;
 pub use server::AdminServer;
 pub use status::*;

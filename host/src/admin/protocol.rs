@@ -4,13 +4,69 @@
 use serde::{Deserialize, Serialize};
 
 use crate::calls::CallFilter;
-use crate::model::{Digest, DriverName, JsonObject};
+use crate::model::{Digest, DriverName, JsonObject, NodeLabels, NodeName};
+use crate::observe::problems::Problem;
+
+/// Goes up whenever a request is added or gains a meaning. Release 0.1.0 speaks protocol 1.
+pub const PROTOCOL: u32 = 2;
+
+/// The oldest protocol whose clients this release still serves.
+pub const OLDEST_PROTOCOL: u32 = 1;
 
 /// The size of a request's line. Modules and settings follow it, under their own limits.
 pub const MAX_REQUEST_BYTES: usize = 256 << 10;
 
+/// A request to the socket itself, with the type of its reply. Any other line is a [`Request`] to a
+/// host's only node.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SocketRequest {
+    /// [`Hello`]. Neither this request nor its reply may ever change, other than by new fields.
+    Hello,
+    /// [`NodeList`]
+    Nodes,
+    /// A [`NodeReply`] for each of the request's replies on each node, in any order.
+    OnNodes {
+        nodes: Vec<NodeName>,
+        request: Request,
+    },
+}
+
+/// What serves a socket.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hello {
+    pub version: String,
+    pub protocol: u32,
+    pub oldest_protocol: u32,
+    /// A fleet takes a [`Request`] only inside [`SocketRequest::OnNodes`].
+    pub fleet: bool,
+}
+
+/// The nodes behind a socket.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NodeList {
+    pub nodes: Vec<ListedNode>,
+    /// Those of a fleet as a whole.
+    pub problems: Vec<Problem>,
+}
+
+/// A node behind a socket.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ListedNode {
+    pub name: NodeName,
+    pub labels: NodeLabels,
+}
+
+/// One node's reply, or its reason for refusing.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NodeReply<T> {
+    pub node: NodeName,
+    pub reply: Result<T, String>,
+}
+
 /// A command, with the type of its reply.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
     /// [`UploadLimits`]
@@ -49,7 +105,7 @@ pub enum Request {
 }
 
 /// A module and its settings. The settings' bytes come first.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Upload {
     pub module: ModuleSource,
     pub sha256: Option<Digest>,
@@ -57,7 +113,7 @@ pub struct Upload {
 }
 
 /// Where the host gets a module. It opens no path for a client.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ModuleSource {
     Builtin(String),
@@ -66,7 +122,7 @@ pub enum ModuleSource {
 }
 
 /// Announces bytes that follow the request's line.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Attachment {
     /// For messages.
     pub origin: String,
@@ -74,7 +130,7 @@ pub struct Attachment {
 }
 
 /// How much the host takes, so that a client need not read an endless input.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UploadLimits {
     pub module_size: usize,
@@ -82,7 +138,7 @@ pub struct UploadLimits {
 }
 
 /// A module that now serves.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Loaded {
     /// Absent for a policy.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,4 +1,4 @@
-//! Accepts connections, and reads and answers one bounded request on each.
+//! Keeps the admin socket bound, and accepts a bounded number of connections.
 
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
-use serde::Serialize;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::{Attachment, MAX_REQUEST_BYTES, Request, commands};
+use super::connection::Connection;
+use super::fleet::{Fleet, Served};
 use crate::agent::Agent;
+use crate::observe::problems::Problems;
 use crate::os::backoff::Backoff;
 use crate::os::folder::absent_as_none;
 use crate::os::socket::Listener;
@@ -23,7 +22,6 @@ use crate::os::sync::blocking;
 use crate::os::watch::name_changes;
 
 const MAX_CONNECTIONS: usize = 64;
-const MAX_TIME_TO_SEND: Duration = Duration::from_secs(30);
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
@@ -45,7 +43,16 @@ impl AdminServer {
     }
 
     /// Serves until the future is dropped, and binds the socket again whenever it is deleted.
-    pub async fn serve(mut self, agent: Arc<Agent>) {
+    pub async fn serve(self, agent: Arc<Agent>) {
+        self.accept(Served::Host(agent)).await;
+    }
+
+    /// Like [`serve`](Self::serve), for all nodes of a fleet. `problems` are those of the whole fleet.
+    pub async fn serve_fleet(self, fleet: Arc<dyn Fleet>, problems: Problems) {
+        self.accept(Served::Fleet(fleet, problems)).await;
+    }
+
+    async fn accept(mut self, served: Served) {
         let mut connections = JoinSet::new();
         let mut incoming = self.listener.incoming();
         let mut changes = name_changes(vec![self.path.clone()]);
@@ -57,14 +64,14 @@ impl AdminServer {
                 Some(_) = connections.join_next() => continue,
                 _ = changes.next() => {}
                 Some(stream) = incoming.next() => {
-                    Connection::new(stream).admit(&agent, &mut connections).await;
+                    admit(Connection::new(stream), &served, &mut connections).await;
                     continue;
                 }
                 () = sleep(retry_in.unwrap_or_default()), if retry_in.is_some() => {}
             }
             let bound = self.keep_bound().await;
             incoming = self.listener.incoming();
-            retry_in = match agent.problems().track("SocketLost", "admin", bound) {
+            retry_in = match served.problems().track("SocketLost", "admin", bound) {
                 Some(()) => {
                     backoff.reset();
                     None
@@ -97,91 +104,15 @@ async fn listen(path: &Path) -> Result<Listener> {
     (bind.await).with_context(|| format!("cannot make the admin socket {}", path.display()))
 }
 
-pub(super) struct Connection(BufReader<UnixStream>);
-
-impl Connection {
-    fn new(stream: UnixStream) -> Self {
-        Self(BufReader::new(stream))
+/// Serves the client on one of `connections`, or refuses it if there are too many.
+async fn admit(connection: Connection, served: &Served, connections: &mut JoinSet<()>) {
+    if connections.len() < MAX_CONNECTIONS {
+        connections.spawn(served.clone().answer(connection));
+    } else {
+        // The line fits the empty buffer of a new connection, so this does not wait.
+        let busy = anyhow!("the host is serving {MAX_CONNECTIONS} commands; try again");
+        connection.caller().refuse(&busy).await;
     }
-
-    /// Serves the client on one of `connections`, or refuses it if there are too many.
-    async fn admit(mut self, agent: &Arc<Agent>, connections: &mut JoinSet<()>) {
-        if connections.len() < MAX_CONNECTIONS {
-            connections.spawn(self.serve(agent.clone()));
-        } else {
-            // The line fits the empty buffer of a new connection, so this does not wait.
-            let busy = anyhow!("the host is serving {MAX_CONNECTIONS} commands; try again");
-            self.refuse(&busy).await;
-        }
-    }
-
-    async fn serve(mut self, agent: Arc<Agent>) {
-        let served = async {
-            let request = self.request().await?;
-            commands::run(&agent, request, &mut self).await
-        };
-        if let Err(error) = served.await {
-            self.refuse(&error).await;
-        }
-    }
-
-    async fn request(&mut self) -> Result<Request> {
-        let mut line = Vec::new();
-        let mut input = (&mut self.0).take(MAX_REQUEST_BYTES as u64 + 1);
-        in_time(input.read_until(b'\n', &mut line)).await?;
-        ensure!(
-            line.len() <= MAX_REQUEST_BYTES,
-            "the request is larger than {MAX_REQUEST_BYTES} bytes"
-        );
-        serde_json::from_slice(&line).context(concat!(
-            "the host cannot read the request; use its own version of wasdra, ",
-            env!("CARGO_PKG_VERSION")
-        ))
-    }
-
-    /// Reads announced bytes, if they are within `limit`, which `flag` sets.
-    pub async fn attached(
-        &mut self,
-        what: &Attachment,
-        limit: usize,
-        flag: &str,
-    ) -> Result<Vec<u8>> {
-        let origin = &what.origin;
-        ensure!(
-            what.bytes <= limit,
-            "{origin} is larger than {limit} bytes; raise the host's {flag}"
-        );
-        let mut bytes = Vec::new();
-        let mut input = (&mut self.0).take(what.bytes as u64);
-        in_time(input.read_to_end(&mut bytes)).await?;
-        ensure!(bytes.len() == what.bytes, "{origin} arrived only in part");
-        Ok(bytes)
-    }
-
-    pub async fn reply(&mut self, value: impl Serialize) -> Result<()> {
-        self.send(Ok(value)).await
-    }
-
-    /// Ends when the client has gone. It has nothing more to say, so any input counts as leaving.
-    pub async fn closed(&mut self) {
-        self.0.read_u8().await.ok();
-    }
-
-    async fn refuse(&mut self, error: &anyhow::Error) {
-        // A client that has left needs no answer.
-        self.send::<()>(Err(format!("{error:#}"))).await.ok();
-    }
-
-    async fn send<T: Serialize>(&mut self, reply: Result<T, String>) -> Result<()> {
-        let mut line = serde_json::to_vec(&reply)?;
-        line.push(b'\n');
-        Ok(self.0.write_all(&line).await?)
-    }
-}
-
-async fn in_time(read: impl Future<Output = std::io::Result<usize>>) -> Result<usize> {
-    let read = timeout(MAX_TIME_TO_SEND, read).await;
-    Ok(read.map_err(|_| anyhow!("the request did not arrive in {MAX_TIME_TO_SEND:?}"))??)
 }
 
 #[cfg(test)]

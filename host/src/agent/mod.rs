@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures::StreamExt;
 use futures::future::join_all;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -36,7 +37,7 @@ use crate::claims::Environment;
 use crate::devices::NodeIdentity;
 use crate::guest::Sandbox;
 use crate::guest::source::Fetcher;
-use crate::model::{Digest, DriverName};
+use crate::model::{Digest, DriverName, NodeLabels};
 use crate::observe::problems::Problems;
 use crate::os::named_locks::NamedLocks;
 use crate::os::sync::{blocking, lock};
@@ -228,6 +229,16 @@ impl Agent {
 
     pub fn pod_resources(&self) -> &PodResources {
         &self.pod_resources
+    }
+
+    /// Asks the API server for the labels of this host's Node.
+    pub async fn read_node_labels(&self) -> Result<NodeLabels> {
+        let mut labels = self.backend.facts(&self.options.node_name).node_labels();
+        let labels = labels
+            .next()
+            .await
+            .context("the Node's labels are unknown")?;
+        labels.map_err(|why| anyhow!("the Node's labels are unknown: {why}"))
     }
 
     fn find(&self, name: &DriverName) -> Option<Arc<RunningDriver>> {

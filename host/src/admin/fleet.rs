@@ -1,0 +1,146 @@
+//! Passes a request to the nodes behind a socket: a host's only node, or many of a fleet's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use super::connection::{Caller, Connection, Incoming};
+use super::{
+    Hello, ListedNode, NodeList, OLDEST_PROTOCOL, PROTOCOL, Request, SocketRequest, commands,
+};
+use crate::agent::Agent;
+use crate::model::{NodeLabels, NodeName};
+use crate::observe::problems::Problems;
+
+/// Bounds the memory and the guest calls that one command on a large fleet takes.
+const MAX_NODES_AT_ONCE: usize = 16;
+
+/// Many nodes in one process.
+pub trait Fleet: Send + Sync {
+    /// The nodes that are served now. It must not block.
+    fn nodes(&self) -> Vec<FleetNode>;
+}
+
+/// One node of a [`Fleet`].
+pub struct FleetNode {
+    pub name: NodeName,
+    pub labels: NodeLabels,
+    pub agent: Arc<Agent>,
+}
+
+/// What is behind a socket.
+#[derive(Clone)]
+pub(super) enum Served {
+    Host(Arc<Agent>),
+    Fleet(Arc<dyn Fleet>, Problems),
+}
+
+impl Served {
+    pub fn problems(&self) -> &Problems {
+        match self {
+            Self::Host(agent) => agent.problems(),
+            Self::Fleet(_, problems) => problems,
+        }
+    }
+
+    /// Reads the connection's request, and answers it.
+    pub async fn answer(self, connection: Connection) {
+        if let Err(error) = self.try_to_answer(&connection).await {
+            connection.caller().refuse(&error).await;
+        }
+    }
+
+    async fn try_to_answer(&self, connection: &Connection) -> Result<()> {
+        let client = connection.caller();
+        match (connection.request().await?, self) {
+            (Incoming::ToSocket(SocketRequest::Hello), _) => client.reply(self.hello()).await,
+            (Incoming::ToSocket(SocketRequest::Nodes), _) => client.reply(self.list().await?).await,
+            (Incoming::ToSocket(SocketRequest::OnNodes { nodes, request }), _) => {
+                self.run_on(nodes, request, connection).await;
+                Ok(())
+            }
+            (Incoming::ToHost(request), Self::Host(agent)) => {
+                commands::run(agent, request, &client).await
+            }
+            (Incoming::ToHost(_), Self::Fleet(..)) => bail!(
+                "this is a fleet's socket, and your wasdra is too old to address a fleet: \
+                 upgrade it to the fleet's version, {}",
+                env!("CARGO_PKG_VERSION")
+            ),
+        }
+    }
+
+    fn hello(&self) -> Hello {
+        Hello {
+            version: env!("CARGO_PKG_VERSION").into(),
+            protocol: PROTOCOL,
+            oldest_protocol: OLDEST_PROTOCOL,
+            fleet: matches!(self, Self::Fleet(..)),
+        }
+    }
+
+    async fn list(&self) -> Result<NodeList> {
+        Ok(match self {
+            Self::Host(agent) => NodeList {
+                nodes: vec![ListedNode {
+                    name: agent.options().node_name.clone(),
+                    labels: agent.read_node_labels().await?,
+                }],
+                problems: Vec::new(),
+            },
+            Self::Fleet(fleet, problems) => NodeList {
+                nodes: (fleet.nodes().into_iter())
+                    .map(|FleetNode { name, labels, .. }| ListedNode { name, labels })
+                    .collect(),
+                problems: problems.list(),
+            },
+        })
+    }
+
+    fn agents(&self) -> BTreeMap<NodeName, Arc<Agent>> {
+        match self {
+            Self::Host(agent) => [(agent.options().node_name.clone(), agent.clone())].into(),
+            Self::Fleet(fleet, _) => (fleet.nodes().into_iter())
+                .map(|node| (node.name, node.agent))
+                .collect(),
+        }
+    }
+
+    async fn run_on(&self, nodes: Vec<NodeName>, request: Request, connection: &Connection) {
+        let mut agents = self.agents();
+        let mut running = FuturesUnordered::new();
+        // A follower never ends, so none can wait for another.
+        let is_endless = matches!(request, Request::Follow(_));
+        for node in BTreeSet::from_iter(nodes) {
+            if running.len() >= MAX_NODES_AT_ONCE && !is_endless {
+                running.next().await;
+            }
+            let agent = agents.remove(&node);
+            running.push(run_on_one(node, agent, request.clone(), connection));
+        }
+        drop(agents);
+        while running.next().await.is_some() {}
+    }
+}
+
+async fn run_on_one(
+    node: NodeName,
+    agent: Option<Arc<Agent>>,
+    request: Request,
+    connection: &Connection,
+) {
+    let client = Caller {
+        connection,
+        node: Some(&node),
+    };
+    let done = match agent {
+        Some(agent) => commands::run(&agent, request, &client).await,
+        None => Err(anyhow!("this node is not served here any more")),
+    };
+    if let Err(error) = done {
+        client.refuse(&error).await;
+    }
+}
