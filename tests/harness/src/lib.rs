@@ -15,11 +15,13 @@
 //! Everything blocks. What tests call panics on failure, so that a test is only its steps.
 
 pub mod command;
+pub mod cosign;
 pub mod folders;
 pub mod guests;
 pub mod machine;
 pub mod node;
 pub mod packages;
+pub mod registry;
 mod wait;
 
 pub use guests::test_guest;

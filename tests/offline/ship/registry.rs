@@ -1,31 +1,26 @@
 //! The reference registry on a loopback port of its own, and oras.
 
-use std::fs::{self, File};
+use std::fs;
+use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 
-use serde_json::json;
-use tempfile::TempDir;
 use wasdra::internal::model::Digest;
-use wasdra_harness::packages::{conda, debian, on_path};
+use wasdra_harness::packages::{conda, on_path};
+use wasdra_harness::registry::Registry as Server;
 
-use crate::support::host::{succeed, wait_for, wasdra};
+use crate::support::host::{succeed, wasdra};
 
 pub const LOGIN: (&str, &str) = ("author", "letmein");
 /// [`LOGIN`] as bcrypt.
 const HTPASSWD: &str = "author:$2y$04$abcdefghijklmnopqrstuuPT0cs.zGMMB9aUG3xKmxLeI//6s0m5C";
 
-pub struct Registry {
-    /// `127.0.0.1:PORT`.
-    pub host: String,
-    folder: TempDir,
-    process: Child,
-}
+pub struct Registry(Server);
 
 impl Registry {
     /// Without TLS or logins.
     pub fn open() -> Self {
-        Self::start(tempfile::tempdir().unwrap(), &[])
+        Self(Server::start().unwrap())
     }
 
     /// With a certificate from the CA in `ca.crt`, and open only to [`LOGIN`].
@@ -48,53 +43,7 @@ impl Registry {
             ("REGISTRY_AUTH_HTPASSWD_REALM", "test"),
             ("REGISTRY_AUTH_HTPASSWD_PATH", "htpasswd"),
         ];
-        Self::start(folder, &settings)
-    }
-
-    fn start(folder: TempDir, settings: &[(&str, &str)]) -> Self {
-        let program = on_path("docker-registry").unwrap_or_else(|| {
-            let prefix = debian("registry", &["docker-registry"]).unwrap();
-            prefix.join("usr/bin/docker-registry")
-        });
-        let config = json!({
-            "version": "0.1",
-            "http": {"addr": "127.0.0.1:0"},
-            "storage": {
-                "filesystem": {"rootdirectory": folder.path().join("storage")},
-                "delete": {"enabled": true},
-            },
-        });
-        fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
-        let log = folder.path().join("log");
-        let process = Command::new(program)
-            .current_dir(&folder)
-            .args(["serve", "config.yml"])
-            .envs(settings.iter().copied())
-            .stdout(File::create(folder.path().join("requests")).unwrap())
-            .stderr(File::create(&log).unwrap())
-            .spawn()
-            .unwrap();
-        let mut registry = Self {
-            host: String::new(),
-            folder,
-            process,
-        };
-        registry.host = wait_for("the registry's port", || {
-            let log = fs::read_to_string(&log).unwrap();
-            let (_, rest) = log.split_once("listening on ")?;
-            Some(rest.split_once(['"', ','])?.0.to_owned())
-        });
-        registry
-    }
-
-    /// `HOST/name`.
-    pub fn reference(&self, name: &str) -> String {
-        format!("{}/{name}", self.host)
-    }
-
-    /// A place for a test's files.
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        Self(Server::start_in(folder, &settings).unwrap())
     }
 
     /// Where the registry stores `content`.
@@ -107,7 +56,7 @@ impl Registry {
     /// `wasdra push`, which takes Docker's config from this registry's folder.
     pub fn push(&self, module: impl AsRef<Path>, name: &str) -> Command {
         let mut command = wasdra();
-        command.env("DOCKER_CONFIG", self.folder.path());
+        command.env("DOCKER_CONFIG", self.path(""));
         command.arg("push").arg(module.as_ref());
         command.arg(format!("oci://{}", self.reference(name)));
         command
@@ -117,19 +66,22 @@ impl Registry {
         let program =
             on_path("oras").unwrap_or_else(|| conda("oras", &["oras"]).unwrap().join("bin/oras"));
         let mut command = Command::new(program);
-        command.current_dir(&self.folder);
-        command.env("DOCKER_CONFIG", self.folder.path());
+        command.current_dir(self.path(""));
+        command.env("DOCKER_CONFIG", self.path(""));
         succeed(command.args(args).arg("--plain-http"))
-    }
-
-    pub fn stop(&mut self) {
-        self.process.kill().ok();
-        self.process.wait().ok();
     }
 }
 
-impl Drop for Registry {
-    fn drop(&mut self) {
-        self.stop();
+impl Deref for Registry {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.0
+    }
+}
+
+impl DerefMut for Registry {
+    fn deref_mut(&mut self) -> &mut Server {
+        &mut self.0
     }
 }
