@@ -1,6 +1,8 @@
 //! Registries, the `--listen` port and what the chart renders.
 
 pub mod chart;
+pub mod gateway;
 mod listen;
+mod logins;
 mod registries;
 pub mod registry;

@@ -7,11 +7,13 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use oci_client::Reference;
 use oci_client::secrets::RegistryAuth;
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::keyring::matching;
 use crate::model::text::quoted;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -22,33 +24,40 @@ const DOCKER_HUB: &str = "https://index.docker.io/v1/";
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct DockerConfig {
-    auths: BTreeMap<String, Login>,
+    auths: BTreeMap<String, Entry>,
     cred_helpers: BTreeMap<String, String>,
     creds_store: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Login {
+struct Entry {
     auth: String,
     username: String,
     password: String,
     registrytoken: String,
 }
 
-/// The login for `registry` from `file`, or else from Docker's own file if there is one.
-pub async fn find(file: Option<&Path>, registry: &str) -> Result<RegistryAuth> {
+/// One way to log in.
+#[derive(Debug, PartialEq)]
+pub struct Login {
+    /// The file's key for it, for messages.
+    pub key: String,
+    pub auth: RegistryAuth,
+}
+
+/// The logins for the reference's repository, the most specific first. They come from `file`, or
+/// else from Docker's own file if there is one.
+pub async fn find(file: Option<&Path>, reference: &Reference) -> Result<Vec<Login>> {
     let Some(path) = file.map(Path::to_owned).or_else(default_file) else {
-        return Ok(RegistryAuth::Anonymous);
+        return Ok(Vec::new());
     };
-    let login = match read_small(&path).await {
-        Ok(bytes) => login_in(&bytes, registry).await,
-        Err(error) if file.is_none() && error.kind() == ErrorKind::NotFound => {
-            Ok(RegistryAuth::Anonymous)
-        }
+    let logins = match read_small(&path).await {
+        Ok(bytes) => logins_in(&bytes, reference.registry(), reference.repository()).await,
+        Err(error) if file.is_none() && error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         Err(error) => Err(error.into()),
     };
-    login.with_context(|| format!("cannot use the credentials in {}", path.display()))
+    logins.with_context(|| format!("cannot use the credentials in {}", path.display()))
 }
 
 /// Reads a file of credentials or certificates.
@@ -71,7 +80,7 @@ fn default_file() -> Option<PathBuf> {
     Some(dir.join("config.json"))
 }
 
-async fn login_in(file: &[u8], registry: &str) -> Result<RegistryAuth> {
+async fn logins_in(file: &[u8], registry: &str, repository: &str) -> Result<Vec<Login>> {
     let file = file.strip_prefix(b"\xef\xbb\xbf").unwrap_or(file);
     // The parser's own message may quote a password.
     let config: DockerConfig = serde_json::from_slice(file).map_err(|error| {
@@ -80,44 +89,45 @@ async fn login_in(file: &[u8], registry: &str) -> Result<RegistryAuth> {
             error.line()
         )
     })?;
-    if let Some(helper) = entry(&config.cred_helpers, registry) {
-        return ask_helper(helper, registry).await;
-    }
-    let Some(login) = entry(&config.auths, registry) else {
-        return Ok(RegistryAuth::Anonymous);
-    };
-    Ok(if !login.registrytoken.is_empty() {
-        RegistryAuth::Bearer(login.registrytoken.clone())
-    } else if !login.auth.is_empty() {
-        decode(&login.auth)
-            .with_context(|| format!("`auth` of {registry} is not USER:PASSWORD in base64"))?
-    } else if !login.username.is_empty() {
-        RegistryAuth::Basic(login.username.clone(), login.password.clone())
-    } else if !config.creds_store.is_empty() {
-        // A login that went to the store leaves an empty entry behind.
-        ask_helper(&config.creds_store, registry).await?
+    let mut found = Vec::new();
+    if let Some((key, helper)) = matching(&config.cred_helpers, registry, repository).first() {
+        found.push((*key, ask_helper(helper, registry).await?));
     } else {
-        RegistryAuth::Anonymous
-    })
+        for (key, entry) in matching(&config.auths, registry, repository) {
+            found.push((key, entry.auth(key, registry, &config.creds_store).await?));
+        }
+    }
+    found.retain(|(_, auth)| *auth != RegistryAuth::Anonymous);
+    let login = |(key, auth): (&str, _)| Login {
+        key: key.into(),
+        auth,
+    };
+    Ok(found.into_iter().map(login).collect())
 }
 
-fn entry<'a, T>(entries: &'a BTreeMap<String, T>, registry: &str) -> Option<&'a T> {
-    let mut entries = entries.iter();
-    let found = entries.find(|(key, _)| host(key).eq_ignore_ascii_case(host(registry)));
-    found.map(|(_, value)| value)
-}
-
-/// Keys are hosts, or URLs in older files.
-fn host(key: &str) -> &str {
-    let rest = key.split_once("://").map_or(key, |(_, rest)| rest);
-    match rest.split_once('/').map_or(rest, |(host, _)| host) {
-        "index.docker.io" | "registry-1.docker.io" => "docker.io",
-        host => host,
+impl Entry {
+    async fn auth(&self, key: &str, registry: &str, store: &str) -> Result<RegistryAuth> {
+        Ok(if !self.registrytoken.is_empty() {
+            RegistryAuth::Bearer(self.registrytoken.trim().into())
+        } else if !self.auth.is_empty() {
+            decode(&self.auth).with_context(|| {
+                format!("`auth` of {} is not USER:PASSWORD in base64", quoted(key))
+            })?
+        } else if !self.username.is_empty() {
+            RegistryAuth::Basic(self.username.clone(), self.password.clone())
+        } else if !store.is_empty() {
+            // A login that went to the store leaves an empty entry behind.
+            ask_helper(store, registry).await?
+        } else {
+            RegistryAuth::Anonymous
+        })
     }
 }
 
 fn decode(auth: &str) -> Option<RegistryAuth> {
-    let pair = String::from_utf8(BASE64_STANDARD.decode(auth.trim()).ok()?).ok()?;
+    // The kubelet takes it with or without padding, and wrapped as `base64` wraps long lines.
+    let bare = auth.replace(['=', '\n', '\r', ' '], "");
+    let pair = String::from_utf8(BASE64_STANDARD_NO_PAD.decode(bare).ok()?).ok()?;
     let (user, password) = pair.split_once(':')?;
     Some(RegistryAuth::Basic(user.into(), password.into()))
 }
@@ -168,21 +178,26 @@ mod tests {
     async fn a_login_goes_to_its_own_registry_only() {
         let file = br#"{"auths": {
             "https://index.docker.io/v1/": {"auth": "aHViOmE6Yg=="},
+            "example.org": {"auth": "aHViOm\nE6Yg"},
+            "example.com": {},
             "example.com:5000": {"username": "u", "password": "p"}}}"#;
         let basic = |user: &str, password: &str| RegistryAuth::Basic(user.into(), password.into());
-        for (registry, login) in [
-            ("docker.io", basic("hub", "a:b")),
-            ("example.com:5000", basic("u", "p")),
-            ("example.com", RegistryAuth::Anonymous),
+        for (registry, expected) in [
+            ("docker.io", vec![basic("hub", "a:b")]),
+            ("example.org", vec![basic("hub", "a:b")]),
+            ("example.com:5000", vec![basic("u", "p")]),
+            ("example.com", vec![]),
         ] {
-            assert_eq!(login_in(file, registry).await.unwrap(), login);
+            let logins = logins_in(file, registry, "a/b").await.unwrap();
+            let found: Vec<_> = logins.into_iter().map(|login| login.auth).collect();
+            assert_eq!(found, expected);
         }
     }
 
     #[tokio::test]
     async fn a_malformed_file_is_not_quoted() {
         let file = br#"{"auths": {"example.com": "hunter2"}}"#;
-        let error = login_in(file, "example.com").await.unwrap_err();
+        let error = logins_in(file, "example.com", "a").await.unwrap_err();
         assert!(!format!("{error:#}").contains("hunter2"));
     }
 }

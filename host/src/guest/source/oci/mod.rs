@@ -2,20 +2,24 @@
 
 mod artifact;
 mod cache;
+mod challenge;
 mod credentials;
+mod keyring;
 mod registry;
+mod transport;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
 use oci_client::Reference;
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::artifact::Artifact;
 use self::cache::CacheEntry;
-use self::registry::Registry;
+use self::registry::{Access, Registry};
 use crate::model::Limits;
 use crate::model::text::quoted;
 use crate::os::sync::blocking;
@@ -70,9 +74,11 @@ pub async fn push(
         reference.clone_with_digest(artifact::digest(&artifact.manifest))
     );
     let args = args.clone();
+    let manifest = Bytes::from(artifact.manifest);
+    let blobs = [artifact.module, config].map(Bytes::from);
     let push = async move {
-        let registry = Registry::connect(reference, &args, registry::Access::Push).await?;
-        registry.push(artifact, config).await
+        let push = |registry: Registry| registry.push(manifest.clone(), blobs.clone());
+        Registry::open(&reference, &args, Access::Push, push).await
     };
     in_own_task(push).await.context(failure)?;
     Ok(pinned)
@@ -97,8 +103,9 @@ async fn pull_with_cache(
         return Ok(pinned);
     }
     let newer = async {
-        let registry = Registry::connect(reference.clone(), &args, registry::Access::Pull).await?;
-        let manifest = registry.manifest().await?;
+        let wanted = &reference;
+        let manifest = |registry: Registry| async move { registry.manifest(wanted).await };
+        let (registry, manifest) = Registry::open(wanted, &args, Access::Pull, manifest).await?;
         if cached.as_ref().is_some_and(|old| old.manifest == manifest) {
             return Ok(None);
         }
