@@ -51,6 +51,9 @@ pub struct DriverStatus {
     pub changed_over_admin_socket: bool,
     /// Removed from the config, and serving only until its claims are unprepared.
     pub retiring: bool,
+    /// A device plugin that waits for an older host to stop.
+    #[serde(default)]
+    pub standing_by: bool,
     pub registration: Option<Registration>,
     pub slices: Option<PublishStatus>,
     /// What the guest asked for and did not get in full.
@@ -187,6 +190,7 @@ async fn driver_status(
         guest_version: guest.description.version.clone(),
         changed_over_admin_socket: driver.is_swapped(),
         retiring: driver.devices().is_retiring(),
+        standing_by: driver.is_standing_by(),
         registration: driver.registration(),
         slices: driver.publish_status(),
         withheld_grants: guest.withheld.clone(),

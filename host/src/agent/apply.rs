@@ -90,9 +90,19 @@ impl Agent {
         entry: &DriverEntry,
         progress: &Arc<Mutex<Progress>>,
     ) -> Result<()> {
-        let Err(error) = self.try_apply_driver(entry, progress).await else {
-            return Ok(());
-        };
+        match self.try_apply_driver(entry, progress).await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.fall_back(entry, progress, error).await),
+        }
+    }
+
+    /// Keeps the entry's driver running if it can, and adds to `error` whether it does.
+    pub(super) async fn fall_back(
+        self: &Arc<Self>,
+        entry: &DriverEntry,
+        progress: &Arc<Mutex<Progress>>,
+        error: anyhow::Error,
+    ) -> anyhow::Error {
         if lock(progress).name.is_none() {
             for name in self.earlier_names_of(&entry.module).await {
                 if self.take_name(entry, progress, &name).is_ok() {
@@ -101,15 +111,15 @@ impl Agent {
             }
         }
         let Some(name) = lock(progress).name.clone() else {
-            return Err(error);
+            return error;
         };
         if let Err(also) = self.revive(&name, false).await {
             tracing::warn!(driver = %name, "cannot run the last good version: {also:#}");
         }
-        Err(match self.find(&name) {
+        match self.find(&name) {
             Some(_) => error.context(format!("{name} keeps its last good version")),
             None => error,
-        })
+        }
     }
 
     async fn try_apply_driver(
@@ -288,19 +298,6 @@ impl Agent {
             }
         })
         .await
-    }
-
-    /// A driver that cannot serve stops running.
-    pub(super) async fn begin_serving(self: &Arc<Self>, driver: &RunningDriver) -> Result<()> {
-        let served = driver.serve(self).await;
-        match served {
-            Ok(()) => {
-                self.remember(driver).await;
-                self.track_slices(driver).await;
-            }
-            Err(_) => drop(lock(&self.running).remove(driver.name())),
-        }
-        served
     }
 
     pub(super) fn check_overlap(&self, catalog: &Catalog) -> Result<()> {

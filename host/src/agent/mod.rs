@@ -7,10 +7,12 @@ pub mod config;
 pub mod labels;
 mod options;
 mod overlap;
+mod placing;
 mod probes;
 mod reconcile;
 mod retire;
 mod running;
+mod standby;
 pub mod topology;
 mod withdraw;
 
@@ -37,7 +39,7 @@ use crate::claims::Environment;
 use crate::devices::NodeIdentity;
 use crate::guest::Sandbox;
 use crate::guest::source::Fetcher;
-use crate::model::{Digest, DriverName, NodeLabels};
+use crate::model::{Api, Digest, DriverName, NodeLabels};
 use crate::observe::problems::Problems;
 use crate::os::named_locks::NamedLocks;
 use crate::os::sync::{blocking, lock};
@@ -174,7 +176,12 @@ impl Agent {
         *lock(&self.wanted) = Wanted::default();
         self.changes.close();
         self.changes.wait().await;
-        join_all(self.drivers().iter().map(|driver| driver.stop())).await;
+        // A successor takes over the device plugins only when this host is gone, so they stop last.
+        let (dra, plugins): (Vec<_>, Vec<_>) =
+            (self.drivers().into_iter()).partition(|driver| driver.devices().api() == Api::Dra);
+        for drivers in [dra, plugins] {
+            join_all(drivers.iter().map(|driver| driver.stop())).await;
+        }
         lock(&self.running).clear();
     }
 

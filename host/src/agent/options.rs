@@ -29,6 +29,10 @@ pub struct AgentOptions {
     /// Used instead of a sandbox made from the fields above.
     pub sandbox: Option<Arc<Sandbox>>,
     pub pod_uid: Option<PodUid>,
+    /// Whether a device plugin waits for older hosts of its driver to stop.
+    pub device_plugin_standby: bool,
+    /// Whether the host is ready only while every entry of the config is in force.
+    pub strict_readiness: bool,
     pub allow_faults: bool,
     /// Stands in for the kernel's.
     pub boot_id: Option<String>,
@@ -56,6 +60,8 @@ impl AgentOptions {
             protected: Vec::new(),
             sandbox: None,
             pod_uid: None,
+            device_plugin_standby: false,
+            strict_readiness: false,
             allow_faults: false,
             boot_id: None,
             instance: None,

@@ -54,15 +54,17 @@ impl Agent {
 
 impl Observed for Agent {
     /// A rollout must not count a host as ready while a driver of its config runs in no version.
+    /// Under strict readiness, a last good version does not count either.
     fn not_ready(&self) -> Vec<String> {
         let mut reasons = Vec::new();
-        for entry in self.progress().iter().filter(|entry| !entry.is_policy) {
-            if entry
-                .name
-                .as_ref()
-                .and_then(|name| self.find(name))
-                .is_none()
-            {
+        for entry in self.progress() {
+            let runs = entry.is_policy
+                || entry
+                    .name
+                    .as_ref()
+                    .is_some_and(|name| self.find(name).is_some());
+            let is_in_force = !entry.is_loading && !entry.has_failed();
+            if !runs || (self.options.strict_readiness && !is_in_force) {
                 let state = if entry.is_loading {
                     "is still loading"
                 } else {
@@ -77,6 +79,7 @@ impl Observed for Agent {
         {
             let name = driver.name();
             if driver.claims().is_some()
+                && !driver.is_standing_by()
                 && !driver
                     .registration()
                     .is_some_and(|registration| registration.registered)

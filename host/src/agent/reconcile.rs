@@ -7,12 +7,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Agent;
 use super::config::{Config, DriverEntry, PolicyEntry};
 use super::overlap::Overlap;
+use super::placing::Placing;
 use crate::claims::PartlySetUp;
 use crate::model::{Api, DriverName};
 use crate::os::backoff::Backoff;
@@ -33,14 +34,17 @@ const UPKEEP: Duration = Duration::from_secs(30);
 /// The config, with the task of each entry. The policy's entry comes first.
 #[derive(Default)]
 pub(super) struct Wanted {
+    pub placing: Placing,
     workers: Vec<Worker>,
     is_reloading: bool,
 }
 
 #[derive(Clone, PartialEq)]
-enum Entry {
+pub(super) enum Entry {
     Policy(Option<PolicyEntry>),
     Driver(Box<DriverEntry>),
+    /// It depends on the Node's labels, which are still awaited, or are unknown for this reason.
+    Unplaced(Box<DriverEntry>, Option<String>),
 }
 
 struct Worker {
@@ -61,6 +65,12 @@ pub(super) struct Progress {
     failure: Option<Failure>,
 }
 
+impl Progress {
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+}
+
 #[derive(Clone)]
 struct Failure {
     message: String,
@@ -75,18 +85,28 @@ impl Agent {
             config.drivers.retain(|entry| entry.api == Api::Dra);
             config.policy = None;
         }
-        let entries = [Entry::Policy(config.policy)]
-            .into_iter()
-            .chain(config.drivers.into_iter().map(Box::new).map(Entry::Driver));
+        self.place(&mut lock(&self.wanted).placing, config);
+        self.update_workers(true);
+    }
+
+    /// Gives each entry of this node a worker. After a save, unchanged entries are applied again.
+    pub(super) fn update_workers(self: &Arc<Self>, is_saved: bool) {
         {
-            let mut wanted = lock(&self.wanted);
+            let (mut wanted, node) = (lock(&self.wanted), &self.options.node_name);
+            let entries = wanted.placing.entries(node);
+            let current = wanted.workers.iter().map(|worker| &worker.entry);
+            if !current.eq(&entries) {
+                wanted.placing.log(node);
+            }
             let mut earlier = std::mem::take(&mut wanted.workers);
-            // In this order, since a worker that is woken may be done at once.
-            earlier
-                .iter()
-                .for_each(|worker| lock(&worker.progress).is_loading = true);
-            self.saved.send_replace(());
-            wanted.is_reloading = !earlier.is_empty();
+            if is_saved {
+                // In this order, since a worker that is woken may be done at once.
+                earlier
+                    .iter()
+                    .for_each(|worker| lock(&worker.progress).is_loading = true);
+                self.saved.send_replace(());
+                wanted.is_reloading = !earlier.is_empty();
+            }
             for entry in entries {
                 let worker = match earlier.iter().position(|worker| worker.entry == entry) {
                     Some(unchanged) => earlier.swap_remove(unchanged),
@@ -209,7 +229,7 @@ impl Agent {
                 is_loading: true,
                 ..Progress::default()
             },
-            Entry::Driver(entry) => Progress {
+            Entry::Driver(entry) | Entry::Unplaced(entry, _) => Progress {
                 subject: entry.module.to_string(),
                 name: entry.name.clone(),
                 is_loading: true,
@@ -231,6 +251,11 @@ impl Agent {
             let applied = match &entry {
                 Entry::Policy(entry) => self.apply_policy(entry.as_ref()).await,
                 Entry::Driver(entry) => self.apply_driver(entry, &progress).await,
+                Entry::Unplaced(_, None) => std::future::pending().await,
+                Entry::Unplaced(entry, Some(why)) => {
+                    let error = anyhow!("cannot read the labels that `nodeSelector` needs: {why}");
+                    Err(self.fall_back(entry, &progress, error).await)
+                }
             };
             let is_partly_set_up = applied
                 .as_ref()

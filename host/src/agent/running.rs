@@ -1,5 +1,6 @@
 //! One driver, joined to the kubelet and the cluster.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ pub struct RunningDriver {
     /// Absent under `wasdra publish`.
     claims: Option<Arc<Claims>>,
     serving: OnceCell<Serving>,
+    pub(super) is_standing_by: AtomicBool,
     pub(super) source: Mutex<Source>,
 }
 
@@ -98,6 +100,7 @@ impl RunningDriver {
             devices,
             claims,
             serving: OnceCell::new(),
+            is_standing_by: AtomicBool::new(false),
             source: Mutex::new(source),
         }))
     }
@@ -135,6 +138,11 @@ impl RunningDriver {
     /// `None` until the sockets are up.
     pub fn registration(&self) -> Option<Registration> {
         Some(self.kubelet()?.1.registration())
+    }
+
+    /// Whether this device plugin has loaded, and waits for an older host to stop.
+    pub fn is_standing_by(&self) -> bool {
+        self.is_standing_by.load(Ordering::SeqCst)
     }
 
     /// `None` where no slices are published.

@@ -191,6 +191,13 @@ impl Claims {
             .await
     }
 
+    /// Whether no older host of the driver lives.
+    pub async fn is_oldest(&self) -> Result<bool> {
+        self.ledger
+            .on_thread(|ledger| ledger.presence.is_oldest())
+            .await
+    }
+
     /// Whether no claim is held, or on its way to being held.
     pub async fn is_idle(self: &Arc<Self>) -> Result<bool> {
         let had_no_work = self.jobs.is_idle();

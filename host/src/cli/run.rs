@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::run_flags::{HostArgs, PublishArgs, RunArgs};
 use crate::admin::AdminServer;
-use crate::agent::config::{Config, ConfigFile, PolicyEntry};
+use crate::agent::config::{Config, ConfigCopy, ConfigFile, PolicyEntry};
 use crate::agent::topology;
 use crate::agent::{Agent, Backend};
 use crate::cluster::{Cluster, Scope};
@@ -159,7 +159,8 @@ impl HostArgs {
             let Some(path) = &self.config else {
                 return pending::<Infallible>().await;
             };
-            let mut file = ConfigFile::follow(path, self.limits.limits(), config);
+            let mut file = ConfigFile::follow(path, self.limits.limits(), config)
+                .with_copy(ConfigCopy::at(self.config_copy.clone()));
             loop {
                 set_config(file.changed(agent.problems()).await);
             }

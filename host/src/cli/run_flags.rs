@@ -11,7 +11,7 @@ use super::flags::{
 };
 use super::limits::LimitArgs;
 use crate::agent::AgentOptions;
-use crate::agent::config::{Config, PolicyEntry};
+use crate::agent::config::{Config, ConfigCopy, PolicyEntry};
 use crate::guest::source::ModuleRef;
 use crate::model::{Limits, NodeName, PodUid, parse_time};
 use crate::os::sync::blocking;
@@ -31,6 +31,20 @@ pub struct HostArgs {
           conflicts_with_all = ["module", "driver_name", "settings", "settings_json", "grants",
                                 "partial_grants", "device_metadata", "api", "sha256"])]
     pub config: Option<PathBuf>,
+
+    /// Keep a copy of the last valid config here, and use it while the file is missing
+    #[arg(
+        long,
+        env = "WASDRA_CONFIG_COPY",
+        value_name = "FILE",
+        requires = "config",
+        conflicts_with = "module"
+    )]
+    pub config_copy: Option<PathBuf>,
+
+    /// Fail /readyz while an entry of the config is not in force, even if its last good version runs
+    #[arg(long, env = "WASDRA_STRICT_READINESS", value_parser = BoolishValueParser::new())]
+    pub strict_readiness: bool,
 
     /// How to reach the API server [default: $KUBECONFIG, else the pod's own account]
     #[arg(long, env = "WASDRA_KUBECONFIG", value_name = "FILE")]
@@ -109,6 +123,10 @@ pub struct NodeArgs {
     #[arg(long, env = "WASDRA_POD_UID", value_name = "UID")]
     pub pod_uid: Option<PodUid>,
 
+    /// Register no device plugin until every older host of its driver has stopped
+    #[arg(long, env = "WASDRA_DEVICE_PLUGIN_STANDBY", value_parser = BoolishValueParser::new())]
+    pub device_plugin_standby: bool,
+
     /// Tells this host's config from others on the node [default: the config's path]
     #[arg(long, env = "WASDRA_INSTANCE", value_name = "NAME")]
     pub instance: Option<String>,
@@ -176,7 +194,10 @@ impl HostArgs {
     pub async fn config(&self) -> Result<Config> {
         let limits = self.limits.limits();
         match (self.config.clone(), &self.module) {
-            (Some(path), _) => blocking(move || Config::read(&path, &limits)).await,
+            (Some(path), _) => {
+                let copy = ConfigCopy::at(self.config_copy.clone());
+                blocking(move || copy.read_config(&path, &limits)).await
+            }
             (None, Some(module)) => Ok(Config {
                 drivers: vec![self.guest.entry(module.clone(), limits).await?],
                 policy: None,
@@ -200,8 +221,10 @@ impl HostArgs {
             compiler: crate::cli::compile::compiler_program(),
             protected: secrets
                 .chain(self.config.clone())
+                .chain(self.config_copy.clone())
                 .flat_map(absolute)
                 .collect(),
+            strict_readiness: self.strict_readiness,
             registry: self.registry.options(),
             limits: self.limits.limits(),
             ..AgentOptions::in_folder(Path::new("/var/lib"), node_name)
@@ -238,6 +261,7 @@ impl NodeArgs {
         }
         Ok(AgentOptions {
             pod_uid: self.pod_uid.clone(),
+            device_plugin_standby: self.device_plugin_standby,
             allow_faults,
             release_after: self.release_after,
             endpoint: self.endpoint.options(),

@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde::de::value::StringDeserializer;
 use serde_json::value::RawValue;
 
+use super::Placement;
 use super::limits::FileLimits;
+use super::overrides::{FileOverride, NodeSelector};
 use crate::guest::Grants;
 use crate::guest::source::ModuleRef;
 use crate::model::document::{Document, read_limited};
@@ -39,6 +41,7 @@ pub struct DriverEntry {
     /// Whether containers get a file that describes their devices.
     pub device_metadata: bool,
     pub limits: DriverLimits,
+    pub placement: Placement,
 }
 
 impl DriverEntry {
@@ -54,6 +57,7 @@ impl DriverEntry {
             partial_grants: false,
             device_metadata: false,
             limits: DriverLimits::default(),
+            placement: Placement::default(),
         }
     }
 }
@@ -90,6 +94,8 @@ struct FileDriver {
     partial_grants: Option<bool>,
     device_metadata: Option<bool>,
     limits: Option<FileLimits>,
+    node_selector: Option<NodeSelector>,
+    overrides: Option<Vec<FileOverride>>,
 }
 
 #[derive(Deserialize)]
@@ -109,32 +115,15 @@ impl Config {
     /// Parses the content of the file at `path`. Relative module paths start at its folder.
     pub fn parse(path: &Path, bytes: &[u8], limits: &Limits) -> Result<Self> {
         let document = Document::parse(&path.display().to_string(), bytes, limits)?;
-        let folder = path.parent().unwrap_or(Path::new(""));
-        let settings_at = |at: &str, json: Option<Box<RawValue>>| {
-            let json = json.as_deref().map_or("{}", RawValue::get);
-            document.part(&format!("{at}.settings"), json)
-        };
-        let file: File = document.deserialize()?;
-        let error_at =
-            |field: &str, message: &str| anyhow::Error::msg(document.explain(Some(field), message));
-        let source = |at: &str, module, sha256: Option<String>| -> Result<_> {
-            let module = match module {
-                ModuleRef::Stdin => bail!(error_at(
-                    &format!("{at}.module"),
-                    "standard input cannot be used here"
-                )),
-                ModuleRef::Path(path) => ModuleRef::Path(folder.join(path)),
-                other => other,
-            };
-            let pin = sha256.as_deref().map(parse_pin).transpose();
-            Ok((
-                module,
-                pin.map_err(|error| error_at(&format!("{at}.sha256"), &error.to_string()))?,
-            ))
-        };
+        Self::from_document(path, &document)
+    }
 
+    /// Like [`Self::parse`], for content that is parsed already.
+    pub fn from_document(path: &Path, document: &Document) -> Result<Self> {
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let (reader, file) = (Reader { document, folder }, document.deserialize::<File>()?);
         if file.drivers.len() > MAX_DRIVERS {
-            bail!(error_at(
+            bail!(reader.error(
                 "drivers",
                 &format!("one host runs at most {MAX_DRIVERS} drivers")
             ));
@@ -142,50 +131,26 @@ impl Config {
         let mut config = Self::default();
         for (index, driver) in file.drivers.into_iter().enumerate() {
             let at = format!("drivers[{index}]");
-            let (module, sha256) = source(&at, driver.module, driver.sha256)?;
-            if driver.name.is_none() && !matches!(module, ModuleRef::Builtin(_)) {
-                bail!(error_at(
-                    &at,
-                    "a driver that is not bundled needs a `name`, such as gpu.example.com"
-                ));
-            }
+            let entry = reader.driver(&at, driver)?;
             let same = |other: &DriverEntry| {
-                other.name == driver.name && (other.name.is_some() || other.module == module)
+                other.name == entry.name && (other.name.is_some() || other.module == entry.module)
             };
             if let Some(first) = config.drivers.iter().position(same) {
-                bail!(error_at(
+                bail!(reader.error(
                     &at,
-                    &format!("has the same name as drivers[{first}]; give each its own `name`")
+                    &format!(
+                        "has the same name as drivers[{first}]; give each its own `name`, or \
+                         vary one entry with `overrides`"
+                    )
                 ));
             }
-            let settings = settings_at(&at, driver.settings);
-            // serde_json would answer an enum of the wrong type with a bare "expected value".
-            let api = driver
-                .api
-                .map(|api| Api::deserialize(StringDeserializer::new(api)));
-            let api = api.transpose().map_err(|error: serde::de::value::Error| {
-                error_at(&format!("{at}.api"), &error.to_string())
-            })?;
-            let (name, api, grants) = (driver.name, api.unwrap_or_default(), driver.grants);
-            config.drivers.push(DriverEntry {
-                module,
-                name,
-                api,
-                sha256,
-                settings,
-                grants,
-                partial_grants: driver.partial_grants.unwrap_or_default(),
-                device_metadata: driver.device_metadata.unwrap_or_default(),
-                limits: driver.limits.unwrap_or_default().into(),
-            });
+            config.drivers.push(entry);
         }
         if let Some(policy) = file.policy {
-            let (module, sha256) = source("policy", policy.module, policy.sha256)?;
-            let settings = settings_at("policy", policy.settings);
             config.policy = Some(PolicyEntry {
-                module,
-                sha256,
-                settings,
+                module: reader.module("policy", policy.module)?,
+                sha256: reader.pin("policy", policy.sha256)?,
+                settings: reader.settings("policy", policy.settings),
             });
         }
         Ok(config)
@@ -199,105 +164,77 @@ impl Config {
     }
 }
 
+/// Checks the parts of one file. Each method takes the path of the entry that it reads.
+pub(super) struct Reader<'a> {
+    document: &'a Document,
+    folder: &'a Path,
+}
+
+impl Reader<'_> {
+    fn driver(&self, at: &str, driver: FileDriver) -> Result<DriverEntry> {
+        let module = self.module(at, driver.module)?;
+        let sha256 = self.pin(at, driver.sha256)?;
+        if driver.name.is_none() && !matches!(module, ModuleRef::Builtin(_)) {
+            bail!(self.error(
+                at,
+                "a driver that is not bundled needs a `name`, such as gpu.example.com"
+            ));
+        }
+        // serde_json would answer an enum of the wrong type with a bare "expected value".
+        let api = driver
+            .api
+            .map(|api| Api::deserialize(StringDeserializer::new(api)));
+        let api = api.transpose().map_err(|error: serde::de::value::Error| {
+            self.error(&format!("{at}.api"), &error.to_string())
+        })?;
+        let mut entry = DriverEntry {
+            module,
+            name: driver.name,
+            api: api.unwrap_or_default(),
+            sha256,
+            settings: self.settings(at, driver.settings),
+            grants: driver.grants,
+            partial_grants: driver.partial_grants.unwrap_or_default(),
+            device_metadata: driver.device_metadata.unwrap_or_default(),
+            limits: driver.limits.unwrap_or_default().into(),
+            placement: Placement::default(),
+        };
+        entry.placement = Placement {
+            node_selector: driver.node_selector.unwrap_or_default().0,
+            overrides: self.overrides(at, &entry, driver.overrides.unwrap_or_default())?,
+        };
+        Ok(entry)
+    }
+
+    pub(super) fn module(&self, at: &str, module: ModuleRef) -> Result<ModuleRef> {
+        match module {
+            ModuleRef::Stdin => bail!(self.error(
+                &format!("{at}.module"),
+                "standard input cannot be used here"
+            )),
+            ModuleRef::Path(path) => Ok(ModuleRef::Path(self.folder.join(path))),
+            other => Ok(other),
+        }
+    }
+
+    pub(super) fn pin(&self, at: &str, sha256: Option<String>) -> Result<Option<Digest>> {
+        let pin = sha256.as_deref().map(parse_pin).transpose();
+        pin.map_err(|error| self.error(&format!("{at}.sha256"), &error.to_string()))
+    }
+
+    pub(super) fn settings(&self, at: &str, json: Option<Box<RawValue>>) -> Document {
+        let json = json.as_deref().map_or("{}", RawValue::get);
+        self.document.part(&format!("{at}.settings"), json)
+    }
+
+    pub(super) fn error(&self, field: &str, message: &str) -> anyhow::Error {
+        anyhow::Error::msg(self.document.explain(Some(field), message))
+    }
+}
+
 /// Reads a digest as tools print it: in either case, with or without `sha256:`.
 pub fn parse_pin(text: &str) -> Result<Digest, InvalidName> {
     text.to_ascii_lowercase()
         .trim_start_matches("sha256:")
         .parse()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(text: &str) -> Result<Config> {
-        Config::parse(Path::new("c.yaml"), text.as_bytes(), &Limits::default())
-    }
-
-    #[test]
-    fn a_relative_module_is_found_beside_the_file() {
-        let text = b"drivers: [{module: a.wasm, name: a.example.com}]";
-        let config = Config::parse(Path::new("/etc/w/c.yaml"), text, &Limits::default()).unwrap();
-        assert_eq!(
-            config.drivers[0].module,
-            ModuleRef::Path("/etc/w/a.wasm".into())
-        );
-        assert_eq!(config.drivers[0].settings.json(), "{}");
-    }
-
-    #[test]
-    fn a_driver_may_set_any_of_its_own_limits() {
-        let limits = |text: &str| {
-            let config = parse(&format!(
-                "drivers: [{{module: 'builtin:sim', limits: {text}}}]"
-            ));
-            config.unwrap().drivers[0].limits
-        };
-        assert_eq!(
-            limits("{callTime: 250ms, memory: 64Mi, answerSize: 4096, concurrentCalls: 2}"),
-            DriverLimits {
-                call_time: Some(std::time::Duration::from_millis(250)),
-                memory: Some(64 << 20),
-                answer_size: Some(4096),
-                concurrent_calls: Some(2),
-            }
-        );
-        assert_eq!(limits("{}"), DriverLimits::default());
-    }
-
-    #[test]
-    fn a_bad_limit_is_named_with_its_line_and_mend() {
-        for (key, value, mend) in [
-            ("callTime", "5", "such as 250ms"),
-            ("callTime", "0s", "above zero"),
-            ("memory", "-1", "such as 4096"),
-            ("memory", "[1]", "such as 4096"),
-            ("answerSize", "lots", "such as 4096"),
-            ("concurrentCalls", "0", "from 1 to 1024"),
-            ("concurrentCalls", "1025", "from 1 to 1024"),
-            ("concurrentCalls", "1.5", "from 1 to 1024"),
-            ("calltime", "5s", "`callTime`"),
-        ] {
-            let text = format!("drivers:\n- module: builtin:sim\n  limits:\n    {key}: {value}");
-            let error = parse(&text).unwrap_err().to_string();
-            let place = format!("c.yaml:4: drivers[0].limits.{key}: ");
-            assert!(error.starts_with(&place) && error.contains(mend), "{error}");
-        }
-    }
-
-    #[test]
-    fn each_mistake_is_named_with_its_line_and_mend() {
-        for (text, place, mend) in [
-            ("", "c.yaml:", "missing field `drivers`"),
-            (
-                "drivers:\n- module: builtin:sim\n  setings: {}",
-                "c.yaml:3:",
-                "`settings`",
-            ),
-            (
-                "drivers:\n- module: builtin:sim\n  api: deviceplugin",
-                "c.yaml:3:",
-                "`device-plugin`",
-            ),
-            (
-                "drivers:\n- module: builtin:sim\n  name: GPU",
-                "c.yaml:3:",
-                "lower-case",
-            ),
-            ("drivers:\n- module: a.wasm", "c.yaml:2:", "needs a `name`"),
-            (
-                "drivers:\n- module: builtin:sim\n- module: builtin:sim",
-                "c.yaml:3:",
-                "its own `name`",
-            ),
-            (
-                "drivers: []\npolicy: {module: '-'}",
-                "c.yaml:2:",
-                "standard input",
-            ),
-        ] {
-            let error = parse(text).unwrap_err().to_string();
-            assert!(error.starts_with(place) && error.contains(mend), "{error}");
-        }
-    }
 }

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::Config;
-use crate::model::document::read_limited;
+use super::{Config, ConfigCopy};
 use crate::model::{Digest, Limits};
 use crate::observe::problems::Problems;
 use crate::os::sync::blocking;
@@ -22,6 +21,7 @@ const POLL: Duration = Duration::from_secs(10);
 pub struct ConfigFile {
     path: PathBuf,
     limits: Limits,
+    copy: ConfigCopy,
     watch: PathWatch,
     /// The config that the host was last given.
     last: Config,
@@ -41,6 +41,7 @@ impl ConfigFile {
         Self {
             path: path.into(),
             limits,
+            copy: ConfigCopy::default(),
             watch: PathWatch::changes(),
             parsed: current.text_digest().map(|digest| ParsedFile {
                 digest: digest.clone(),
@@ -48,6 +49,10 @@ impl ConfigFile {
             }),
             last: current,
         }
+    }
+
+    pub fn with_copy(self, copy: ConfigCopy) -> Self {
+        Self { copy, ..self }
     }
 
     /// Waits until the file is saved anew, and is valid. A bad file is reported and passed over.
@@ -83,13 +88,16 @@ impl ConfigFile {
 
     async fn read(&mut self) -> Result<Config> {
         let (path, limits, known) = (self.path.clone(), self.limits, self.parsed.clone());
+        let copy = self.copy.clone();
         let parsed = blocking(move || {
-            let bytes = read_limited(&path, limits.config_size)?;
+            let bytes = copy.read(&path, &limits)?;
             let digest = Digest::of(&bytes);
             let known = known.filter(|known| known.digest == digest);
             Ok(known.unwrap_or_else(|| ParsedFile {
                 digest,
-                config: Config::parse(&path, &bytes, &limits).map_err(|error| format!("{error:#}")),
+                config: copy
+                    .parse(&path, &bytes, &limits)
+                    .map_err(|error| format!("{error:#}")),
             }))
         });
         let parsed = self.parsed.insert(parsed.await?);

@@ -137,6 +137,12 @@ impl Presence {
         Ok(!self.peers()?.iter().any(is_newer))
     }
 
+    /// Whether no older host lives.
+    pub fn is_oldest(&self) -> Result<bool> {
+        let is_older = |peer: &Peer| peer.is_alive && peer.name < self.name;
+        Ok(!self.peers()?.iter().any(is_older))
+    }
+
     /// Runs `change`, and tells the other hosts to read the claim's record again.
     pub fn announcing<T>(&self, uid: &ClaimUid, change: impl FnOnce() -> Result<T>) -> Result<T> {
         let begun = lock(&self.log).begin(uid);

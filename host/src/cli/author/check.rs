@@ -8,11 +8,13 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::SubjectArgs;
 use crate::cli::output::{self, Format};
 use crate::model::text::{lines, one_line};
-use crate::tools::check::{self, CheckOptions, Finding, Outcome, Report, Subject, Update};
+use crate::tools::check::{self, CheckOptions, ConfigSubject, Finding, Outcome, Report, Update};
 
 const CLEAR_LINE: &str = "\x1b[2K";
+const NAME_WIDTH: usize = 13;
 const INDENT: &str = "\n      ";
 
 #[derive(clap::Args)]
@@ -24,6 +26,21 @@ pub struct ClaimConfigFlag {
 
 #[derive(clap::Args)]
 pub struct CheckFlags {
+    /// Instead of one module, load all that a config file or the chart's values name
+    #[arg(long, value_name = "FILE",
+          conflicts_with_all = ["module", "driver_name", "settings", "settings_json", "grants", "partial_grants",
+                                "device_metadata", "api", "sha256", "claim_config", "max_devices", "write_to_node"])]
+    config: Option<PathBuf>,
+
+    /// With --config: the folder that stands for / in the paths of modules, such as an image's files
+    #[arg(
+        long,
+        value_name = "DIR",
+        requires = "config",
+        conflicts_with = "module"
+    )]
+    module_root: Option<PathBuf>,
+
     #[command(flatten)]
     claim: ClaimConfigFlag,
 
@@ -48,7 +65,7 @@ pub struct CheckFlags {
     junit: Option<PathBuf>,
 }
 
-pub async fn run(subject: &Subject, flags: CheckFlags, format: Format) -> Result<ExitCode> {
+pub async fn run(subject: SubjectArgs, flags: CheckFlags, format: Format) -> Result<ExitCode> {
     let options = CheckOptions {
         claim_config: flags.claim.claim_config,
         max_devices: flags.max_devices,
@@ -62,7 +79,19 @@ pub async fn run(subject: &Subject, flags: CheckFlags, format: Format) -> Result
     let junit = (flags.junit.as_ref())
         .map(|path| File::create(path).with_context(|| cannot_write(path)))
         .transpose()?;
-    let report = check::check(subject, &options).await;
+    let report = match flags.config {
+        Some(path) => {
+            let (sandbox, fetcher) = subject.surroundings();
+            let subject = ConfigSubject {
+                path,
+                module_root: flags.module_root,
+                options: sandbox,
+                fetcher,
+            };
+            check::check_config(&subject, &options).await
+        }
+        None => check::check(&subject.fetch().await?, &options).await,
+    };
     end_progress();
     let report = report?;
     let printed = match format {
@@ -107,7 +136,9 @@ fn text(report: &Report) -> String {
         let count = report.count(outcome);
         (count > 0).then(|| format!("{count} {word}"))
     });
-    let findings: String = report.checks.iter().map(line).collect();
+    let names = report.checks.iter().map(|finding| finding.name.len());
+    let width = names.fold(NAME_WIDTH, usize::max);
+    let findings: String = report.checks.iter().map(|one| line(one, width)).collect();
     format!(
         "{findings}\n{}: {}",
         one_line(&report.module),
@@ -115,7 +146,7 @@ fn text(report: &Report) -> String {
     )
 }
 
-fn line(finding: &Finding) -> String {
+fn line(finding: &Finding, width: usize) -> String {
     let Finding {
         name,
         outcome,
@@ -133,5 +164,5 @@ fn line(finding: &Finding) -> String {
     let advice = advice
         .map(|advice| format!("{INDENT}{advice}"))
         .unwrap_or_default();
-    format!("{mark:4}  {name:13} {duration_ms:>5} ms  {detail}{advice}\n")
+    format!("{mark:4}  {name:width$} {duration_ms:>5} ms  {detail}{advice}\n")
 }

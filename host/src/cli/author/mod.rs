@@ -7,7 +7,7 @@ mod inspect;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::output::{self, OutputArgs};
 use crate::cli::flags::{GuestFlags, RegistryFlags};
@@ -28,7 +28,7 @@ const HOST_FOLDERS: [&str; 5] = [
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Test a driver or a policy against the real host, with no cluster
+    /// Test a driver or a policy against the real host, or a whole config, with no cluster
     Check {
         #[command(flatten)]
         options: check::CheckFlags,
@@ -59,7 +59,9 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct SubjectArgs {
     /// builtin:NAME, a path, oci://REFERENCE, or - for standard input
-    module: ModuleRef,
+    // Only `check --config` goes without, since clap requires no argument that conflicts with a given one.
+    #[arg(required = true)]
+    module: Option<ModuleRef>,
     #[command(flatten)]
     guest: GuestFlags,
     /// The folder that the guest sees as the node's /
@@ -86,41 +88,39 @@ pub struct SubjectArgs {
 
 impl SubjectArgs {
     async fn fetch(self) -> Result<Subject> {
-        let Self {
-            module,
-            guest,
-            host_root,
-            cache_dir,
-            precompiled_dir,
-            cluster,
-            registry,
-            limits,
-        } = self;
-        let limits = limits.limits();
-        let cache_dir = cache_dir.or_else(user_cache);
-        let entry = guest.entry(module, limits).await?;
-        let fetcher = Fetcher {
-            limits,
-            cache_dir: cache_dir.clone(),
-            registry: registry.options(),
-        };
-        let options = SandboxOptions {
-            host_root,
-            cache_dir,
-            precompiled_dir,
-            compiler: crate::cli::compile::compiler_program(),
-            protected: HOST_FOLDERS.map(PathBuf::from).into(),
-            // Without --grants a guest gets what it asks for, and could name any socket.
-            may_reach_helpers: entry.grants.is_some(),
-            facts: cluster.facts(),
-            limits,
-        };
+        let module = self.module.clone().context("name a module")?;
+        let entry = self.guest.entry(module, self.limits.limits()).await?;
+        let (mut options, fetcher) = self.surroundings();
+        // Without --grants a guest gets what it asks for, and could name any socket.
+        options.may_reach_helpers = entry.grants.is_some();
         Ok(Subject {
             sandbox: Sandbox::new(options.clone())?,
             options,
             module: fetcher.fetch(&entry.module, entry.sha256.as_ref()).await?,
             entry,
         })
+    }
+
+    /// What the flags say of where guests run, and of how to get them.
+    fn surroundings(self) -> (SandboxOptions, Fetcher) {
+        let limits = self.limits.limits();
+        let cache_dir = self.cache_dir.or_else(user_cache);
+        let fetcher = Fetcher {
+            limits,
+            cache_dir: cache_dir.clone(),
+            registry: self.registry.options(),
+        };
+        let options = SandboxOptions {
+            host_root: self.host_root,
+            cache_dir,
+            precompiled_dir: self.precompiled_dir,
+            compiler: crate::cli::compile::compiler_program(),
+            protected: HOST_FOLDERS.map(PathBuf::from).into(),
+            may_reach_helpers: false,
+            facts: self.cluster.facts(),
+            limits,
+        };
+        (options, fetcher)
     }
 }
 
@@ -142,7 +142,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             output,
             subject,
         } => {
-            return check::run(&subject.fetch().await?, options, output.output).await;
+            return check::run(subject, options, output.output).await;
         }
         Command::Inspect { options, subject } => {
             let has_settings = subject.guest.has_settings();

@@ -95,6 +95,9 @@ fn summary(driver: &DriverStatus) -> String {
         Some(cause) => format!("{state}: {cause}"),
         None => state.to_owned(),
     };
+    if driver.standing_by {
+        facts.push(("Kubelet", "standing by until the older host stops".into()));
+    }
     if let Some(registration) = &driver.registration {
         let state = match (registration.registered, &registration.error) {
             (true, _) => "registered",

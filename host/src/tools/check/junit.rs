@@ -39,7 +39,7 @@ fn test_case(xml: &mut Writer<Vec<u8>>, module: &str, finding: &Finding) -> io::
     let message = ("message", &*detail.replace('\n', " "));
     xml.create_element("testcase")
         .with_attributes([
-            ("name", finding.name),
+            ("name", finding.name.as_str()),
             ("classname", module),
             ("time", &seconds(finding.duration_ms)),
         ])

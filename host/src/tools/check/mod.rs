@@ -4,6 +4,7 @@ mod admin_access;
 mod baseline;
 mod capture;
 mod claims;
+mod config;
 mod device_plugin;
 mod direct;
 mod driver;
@@ -25,6 +26,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 pub use capture::capture;
+pub use config::{ConfigSubject, check_config};
 pub use junit::junit;
 pub use progress::Update;
 pub use report::{Finding, Outcome, Report};
@@ -50,7 +52,8 @@ pub struct CheckOptions {
 }
 
 /// The names of the checks that can warn.
-pub const WARNINGS: [&str; 4] = [
+pub const WARNINGS: [&str; 5] = [
+    config::OVERRIDES.name,
     undo::RESTORE.name,
     admin_access::ADMIN_ACCESS.name,
     driver::UNUSED_GRANTS.name,

@@ -30,7 +30,7 @@ pub enum Outcome {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
-    pub name: &'static str,
+    pub name: String,
     pub outcome: Outcome,
     /// What was seen.
     pub detail: String,
@@ -127,6 +127,13 @@ impl Report {
         result.ok().map(drop)
     }
 
+    /// Tells the last result from the others of a check that runs many times.
+    pub(super) fn rename_last(&mut self, name: String) {
+        if let Some(finding) = self.checks.last_mut() {
+            finding.name = name;
+        }
+    }
+
     /// Marks as skipped those of `checks` that have no result yet.
     pub(super) fn skip_rest(&mut self, checks: &[&Check], reason: &str) {
         for check in checks {
@@ -144,7 +151,7 @@ impl Report {
             .rfind(|finding| finding.outcome == Outcome::Failed);
         let reason = format!(
             "it needs {} to pass",
-            failed.map_or("an earlier check", |finding| finding.name)
+            failed.map_or("an earlier check", |finding| &finding.name)
         );
         self.skip_rest(checks, &reason);
     }
@@ -152,7 +159,7 @@ impl Report {
     fn add(&mut self, check: &Check, outcome: Outcome, detail: String, start: Instant) {
         self.passed &= outcome != Outcome::Failed;
         self.checks.push(Finding {
-            name: check.name,
+            name: check.name.into(),
             outcome,
             detail,
             advice: matches!(outcome, Outcome::Failed | Outcome::Warned).then_some(check.advice),
