@@ -18,7 +18,7 @@ serviceAccount:
   annotations: {}
 
 # The `drivers` of wasdra's config file: module, name, api, sha256, settings, grants, limits,
-# partialGrants, deviceMetadata.
+# partialGrants, deviceMetadata, nodeSelector, overrides.
 # An entry may also have these keys, which only the chart reads:
 #   deviceClass   false for none, or more fields for the DeviceClass's spec
 #   kindClasses   for builtin:hostdev: true for a DeviceClass for each kind, or {extendedResources: true}
@@ -95,7 +95,15 @@ metrics:
   # Such as the label by which your Prometheus selects PodMonitors.
   podMonitorLabels: {}
 
+# docs/rollouts.md explains these.
 rollingUpdate:
+  # reload: every node takes a new config within about a minute, with no restart.
+  # roll: it replaces the pods node by node, and stops at the first node that cannot load it.
+  onConfigChange: reload
+  # How many nodes update at once, as a number or a percentage. With surge it becomes maxSurge.
+  maxUnavailable: 1
+  # How long a new pod must stay ready before the next node's turn.
+  minReadySeconds: 0
   # Starts a node's new pod before the old one stops. With auto, wherever the kubelet allows it.
   surge: auto
 

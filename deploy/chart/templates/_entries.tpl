@@ -12,7 +12,9 @@
 {{- range .overrides -}}
   {{- $variant := deepCopy $entry -}}
   {{- range $key, $value := . -}}
-    {{- $_ := set $variant $key $value -}}
+    {{- if not (kindIs "invalid" $value) -}}
+      {{- $_ := set $variant $key $value -}}
+    {{- end -}}
   {{- end -}}
   {{- $variants = append $variants $variant -}}
 {{- end -}}

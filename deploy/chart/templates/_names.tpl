@@ -59,12 +59,24 @@ metadata:
 automountServiceAccountToken: false
 {{- end }}
 
+{{/* Gives "true" if a change of the config replaces the pods, and otherwise nothing. */}}
+{{- define "wasdra.rollsConfig" -}}
+{{- if eq (.Values.rollingUpdate.onConfigChange | default "reload") "roll" }}true{{ end -}}
+{{- end }}
+
 {{/*
-The host reloads its config, so settings are no part of this name. The image and the mounts are:
-a pod that waits for its replacement must not be handed drivers that it cannot run.
+The image and the mounts are part of this name: a pod that waits for its replacement must not be
+handed drivers that it cannot run. The config itself is part of it only if it is not to be reloaded.
 */}}
 {{- define "wasdra.configName" -}}
 {{- $pod := list .Values.image .Chart.AppVersion (include "wasdra.hostMounts" .) .Values.extraVolumeMounts -}}
+{{- if include "wasdra.rollsConfig" . -}}
+  {{- $needs := include "wasdra.needs" . | fromJson -}}
+  {{- $pod = concat $pod (list .Values.policy (ternary $needs.shared list (empty .Values.publisher.enabled | not))) -}}
+  {{- range $needs.drivers -}}
+    {{- $pod = append $pod (include "wasdra.configEntry" .) -}}
+  {{- end -}}
+{{- end -}}
 {{ include "wasdra.name" . }}-{{ toJson $pod | sha256sum | trunc 8 }}
 {{- end }}
 

@@ -7,7 +7,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
   shared        those of them that the publisher of shared pools runs
   devicePlugin  whether a driver uses the device plugin API
   labels        "nfd" or "node" if a guest may return labels, else ""
-  nodeLabels    whether a guest may read the Node's labels
+  nodeLabels    whether the host reads the Node's labels, for a guest or a selector
   hostPaths     node path -> whether a guest may write there
   capabilities  those that the DaemonSet's container keeps
   surge         whether two pods may serve one node at once
@@ -18,7 +18,6 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 {{- $read = concat $read ((.Values.hostPaths | default dict).extra | default list) -}}
 {{- $write := list -}}
 {{- $names := list -}}
-{{- $hasResources := false -}}
 {{- $sidecarSockets := list -}}
 {{- range .Values.sidecars -}}
   {{- $sidecarSockets = concat $sidecarSockets (.sockets | default list) -}}
@@ -31,10 +30,27 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
   {{- end -}}
   {{- $settings := ternary $driver.settings dict (kindIs "map" $driver.settings) -}}
   {{- $name := $driver.name -}}
-  {{- if eq $driver.module "builtin:sriov" -}}
-    {{- include "wasdra.requireQuotedIds" (list $settings (printf "drivers[%d].settings" $index)) -}}
-  {{- else if eq $driver.module "builtin:hostdev" -}}
-    {{- include "wasdra.requireQuotedIds" (list $settings (printf "drivers[%d].settings" $index)) -}}
+  {{- $variants := include "wasdra.variants" $driver | fromJsonArray -}}
+  {{- $modules := list -}}
+  {{- $grants := list -}}
+  {{- range $position, $variant := $variants -}}
+    {{- $field := printf "drivers[%d]" $index -}}
+    {{- if $position -}}
+      {{- $field = printf "%s.overrides[%d]" $field (sub $position 1) -}}
+      {{- if and $driver.sha256 (ne .module $driver.module) (not (index $driver.overrides (sub $position 1)).sha256) -}}
+        {{- fail (printf "%s: the entry's module is pinned, so give this module's sha256 too" $field) -}}
+      {{- end -}}
+    {{- end -}}
+    {{- if has .module (list "builtin:hostdev" "builtin:sriov") -}}
+      {{- include "wasdra.requireQuotedIds" (list .settings (print $field ".settings")) -}}
+    {{- end -}}
+    {{- if .nodeSelector -}}
+      {{- $_ := set $needs "nodeLabels" true -}}
+    {{- end -}}
+    {{- $modules = append $modules .module | uniq -}}
+    {{- $grants = concat $grants (list .grants (include "wasdra.bundledGrants" . | fromYaml) | compact) -}}
+  {{- end -}}
+  {{- if eq $driver.module "builtin:hostdev" -}}
     {{- if and (not $name) $settings.domain -}}
       {{- $name = toString $settings.domain -}}
       {{- /* The schema's rule for `name`, which goes into host paths and admission policies. */ -}}
@@ -51,8 +67,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
   {{- end -}}
   {{- $names = append $names $name -}}
   {{- /* It has no devices. Under DRA it would still have to list and watch slices. */ -}}
-  {{- $onlyLabels := and (eq $driver.module "builtin:features") (not $driver.api) -}}
-  {{- if $onlyLabels -}}
+  {{- if and (deepEqual $modules (list "builtin:features")) (not $driver.api) -}}
     {{- $_ := set $driver "api" "device-plugin" -}}
   {{- end -}}
   {{- $_ := set $needs "drivers" (append $needs.drivers (set $driver "name" $name)) -}}
@@ -68,10 +83,10 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
     {{- end -}}
   {{- else -}}
     {{- $_ := set $needs "devicePlugin" true -}}
-    {{- $hasResources = or $hasResources (not $onlyLabels) -}}
   {{- end -}}
 
-  {{- range list $driver.grants (include "wasdra.bundledGrants" $driver | fromYaml) | compact -}}
+  {{- /* All nodes have one pod template, so each gets what any override needs. */ -}}
+  {{- range $grants -}}
     {{- $read = concat $read (.read | default list) -}}
     {{- range concat (.devices | default list) (.groupsOf | default list) -}}
       {{- $read = append $read (include "wasdra.folderOf" (dict "path" .)) -}}
@@ -115,9 +130,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 
 {{- $surge := .Values.rollingUpdate.surge -}}
 {{- if eq (toString $surge) "auto" -}}
-  {{- $surge = and (not $hasResources) (semverCompare ">=1.33.0-0" .Capabilities.KubeVersion.Version) -}}
-{{- else if and $surge $hasResources -}}
-  {{- fail "rollingUpdate.surge: the device plugin API allows one pod on a node; set it to auto or false" -}}
+  {{- $surge = semverCompare ">=1.33.0-0" .Capabilities.KubeVersion.Version -}}
 {{- end -}}
 {{- set $needs "surge" $surge | toJson -}}
 {{- end }}

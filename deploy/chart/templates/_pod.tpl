@@ -72,6 +72,9 @@ readinessProbe:
 {{- define "wasdra.configArgs" -}}
 - --config=/etc/wasdra/config/{{ last . }}.yaml
 - --listen=:{{ (first .).Values.metrics.port }}
+{{- if and (include "wasdra.rollsConfig" (first .)) (has (last .) (list "node" "publisher")) }}
+- --strict-readiness
+{{- end }}
 {{- end }}
 
 {{/* In the environment, so that a command under `kubectl exec` finds the registries too. */}}

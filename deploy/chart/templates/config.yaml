@@ -5,7 +5,7 @@
   {{- $entry := include "wasdra.configEntry" . | fromJson -}}
   {{- $forNodes = append $forNodes $entry -}}
   {{- if has .name $needs.shared -}}
-    {{- $forPublisher = append $forPublisher $entry -}}
+    {{- $forPublisher = append $forPublisher (omit $entry "nodeSelector" "overrides") -}}
   {{- end -}}
 {{- end -}}
 apiVersion: v1

@@ -14,8 +14,13 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      maxSurge: {{ ternary 1 0 $needs.surge }}
-      maxUnavailable: {{ ternary 0 1 $needs.surge }}
+      {{- /* A DaemonSet may have only one of the two. */}}
+      {{- $atOnce := .Values.rollingUpdate.maxUnavailable | default 1 | include "wasdra.asText" }}
+      maxSurge: {{ ternary $atOnce 0 $needs.surge }}
+      maxUnavailable: {{ ternary 0 $atOnce $needs.surge }}
+  {{- with .Values.rollingUpdate.minReadySeconds }}
+  minReadySeconds: {{ int64 . }}
+  {{- end }}
   template:
     metadata:
       {{- include "wasdra.podMetadata" $node | nindent 6 }}
@@ -80,6 +85,13 @@ spec:
               value: {{ printf "%s/%s" .Release.Namespace .Release.Name | quote }}
             - name: WASDRA_HOST_ROOT
               value: /host
+            {{- /* Not as flags, which the image of an earlier release would refuse. */}}
+            - name: WASDRA_CONFIG_COPY
+              value: /run/wasdra/config.yaml
+            {{- if and $needs.surge $needs.devicePlugin }}
+            - name: WASDRA_DEVICE_PLUGIN_STANDBY
+              value: "true"
+            {{- end }}
             {{- with include "wasdra.env" . | trim }}
             {{- nindent 12 . }}
             {{- end }}
@@ -109,7 +121,10 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        {{- include "wasdra.configVolumes" . | nindent 8 }}
+        {{- /* With its copy of the config, the host must be able to restart after a rollback has deleted the ConfigMap. */}}
+        {{- $configVolumes := include "wasdra.configVolumes" . | fromYamlArray }}
+        {{- $_ := set (first $configVolumes).configMap "optional" true }}
+        {{- toYaml $configVolumes | nindent 8 }}
         - {name: admin, emptyDir: {}}
         - {name: host-root, emptyDir: {}}
         {{- range $mounts }}

@@ -2,6 +2,7 @@
 
 mod admission;
 mod release;
+mod rollout;
 mod sidecar;
 
 use std::collections::BTreeSet;

@@ -1,5 +1,6 @@
 //! The images, and a release of the chart as an operator handles it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
@@ -77,6 +78,23 @@ impl Release {
     pub fn upgrade(&self, values: &Value) {
         let values = self.cluster.write("values.json", values.to_string());
         (self.cluster).helm(["upgrade", "wasdra", "deploy/chart", "--values", &values]);
+    }
+
+    /// `helm upgrade --wait`, which gives up after `timeout`.
+    pub fn upgrade_and_wait(&self, values: &Value, timeout: &str) -> anyhow::Result<()> {
+        let values = self.cluster.write("values.json", values.to_string());
+        let mut helm = self.cluster.command("helm");
+        helm.args(["upgrade", "wasdra", "deploy/chart", "--values", &values]);
+        helm.args(["--wait", "--timeout", timeout]).read().map(drop)
+    }
+
+    /// The names of the release's ConfigMaps.
+    pub fn config_maps(&self) -> BTreeSet<String> {
+        let path =
+            "/api/v1/namespaces/default/configmaps?labelSelector=app.kubernetes.io/component=node";
+        let maps = self.cluster.items(path).into_iter();
+        maps.filter_map(|map| Some(map["metadata"]["name"].as_str()?.to_owned()))
+            .collect()
     }
 
     pub fn uninstall(&self) {

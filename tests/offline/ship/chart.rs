@@ -42,7 +42,7 @@ impl Rendered {
         Self(serde_saphyr::from_multiple(&yaml).unwrap())
     }
 
-    fn all(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
+    pub fn all(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
         self.0.iter().filter(move |object| object["kind"] == kind)
     }
 
@@ -85,7 +85,7 @@ impl Rendered {
     }
 }
 
-fn items(list: &Value) -> &Vec<Value> {
+pub fn items(list: &Value) -> &Vec<Value> {
     list.as_array().unwrap()
 }
 
@@ -176,7 +176,7 @@ fn pods_surge_only_where_the_kubelet_allows_it() {
     };
     assert!(surge("1.33.0", "dra"));
     assert!(!surge("1.32.3", "dra"));
-    assert!(!surge("1.34.0", "device-plugin"));
+    assert!(surge("1.34.0", "device-plugin"));
 }
 
 #[test]
@@ -200,7 +200,7 @@ fn bad_values_are_refused_by_name() {
     }
 }
 
-fn hostdev_with(group: Value) -> Value {
+pub fn hostdev_with(group: Value) -> Value {
     let settings = json!({"devices": [{"name": "a", "groups": [group]}]});
     json!({"drivers": [{"module": "builtin:hostdev", "settings": settings}]})
 }
@@ -283,7 +283,7 @@ fn a_path_of_hostdev_is_reached_through_its_parent() {
     assert_eq!(granted, ["/dev", "/opt/a", "/opt/b", "/sys", "/top"]);
 }
 
-fn node_container(values: Value) -> Value {
+pub fn node_container(values: Value) -> Value {
     Rendered::new(values).daemon_set()["template"]["spec"]["containers"][0].clone()
 }
 

@@ -4,5 +4,7 @@ pub mod chart;
 pub mod gateway;
 mod listen;
 mod logins;
+mod platforms;
 mod registries;
 pub mod registry;
+mod rollouts;
