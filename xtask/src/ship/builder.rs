@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use wasdra_harness::command::CommandExt;
 use wasdra_harness::packages::{conda, on_path};
 
+use super::architecture::Architecture;
+
 /// Every image that buildah sees here was built a moment ago, so none is signed.
 const ACCEPT_UNSIGNED: &str = r#"{"default": [{"type": "insecureAcceptAnything"}]}"#;
 
@@ -28,13 +30,20 @@ impl Builder {
     pub fn find(scratch: &Path) -> Result<Self> {
         // A client may be there without its engine.
         let works = |program| Command::new(program).arg("info").read().is_ok();
+        match on_path("buildah") {
+            None if works("podman") => Ok(Self::Podman),
+            None if works("docker") => Ok(Self::Docker),
+            _ => Self::buildah(scratch),
+        }
+    }
+
+    /// The installed buildah, or else conda-forge's.
+    pub fn buildah(scratch: &Path) -> Result<Self> {
         let (program, helpers) = match on_path("buildah") {
             Some(program) => (program, None),
-            None if works("podman") => return Ok(Self::Podman),
-            None if works("docker") => return Ok(Self::Docker),
             None => {
                 let prefix = conda("buildah", &["buildah=1.43", "netavark=1.17"])
-                    .context("found no working buildah, podman or docker: install one of them")?;
+                    .context("found no buildah: install it")?;
                 (prefix.join("bin/buildah"), Some(prefix.join("lib/podman")))
             }
         };
@@ -71,13 +80,41 @@ impl Builder {
         .map(drop)
     }
 
+    /// Builds one architecture's image, adds it to the image index `index`, and writes it alone to `archive`.
+    pub fn build_into_index(
+        &self,
+        file: &Path,
+        context: &Path,
+        architecture: Architecture,
+        index: &str,
+        archive: &Path,
+    ) -> Result<()> {
+        let name = format!("{index}-{}", architecture.name());
+        let mut build = self.command("build");
+        build.arg(format!("--platform=linux/{}", architecture.name()));
+        build.args(["--manifest", index, "--tag", &name, "--file"]);
+        build.arg(file).arg(context).read()?;
+        let destination = format!("oci-archive:{}", archive.display());
+        self.command("push")
+            .args([name, destination])
+            .read()
+            .map(drop)
+    }
+
+    /// Writes the index and all of its images to `archive` in the OCI layout, under `tag`.
+    pub fn save_index(&self, index: &str, archive: &Path, tag: &str) -> Result<()> {
+        let destination = format!("oci-archive:{}:{tag}", archive.display());
+        let mut push = self.command("manifest push");
+        push.args(["--all", index, &destination]).read().map(drop)
+    }
+
     fn command(&self, verb: &str) -> Command {
         let mut command = Command::new(match self {
             Self::Buildah { program, .. } => program,
             Self::Podman => Path::new("podman"),
             Self::Docker => Path::new("docker"),
         });
-        command.arg(verb);
+        command.args(verb.split(' '));
         if let Self::Buildah {
             storage, helpers, ..
         } = self

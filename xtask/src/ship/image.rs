@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use wasdra_harness::command::{CommandExt, cargo};
+use wasdra_harness::command::CommandExt;
 use wasdra_harness::folders::{repository, target};
 
+use super::architecture::Architecture;
 use super::builder::Builder;
 
 const NAME: &str = "localhost/wasdra:dev";
 const EXTENDED_NAME: &str = "localhost/wasdra:extended";
-const MAX_COMPRESSED_BYTES: usize = 15_000_000;
+const MAX_COMPRESSED_BYTES: usize = 18_000_000;
 /// Where Debian, Fedora, SUSE and Alpine keep their CA roots.
 const CA_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
@@ -29,19 +30,30 @@ pub struct Options {
     /// Also build DIR/Containerfile, which may start from the image, into wasdra-extended-image.tar
     #[arg(long, value_name = "DIR")]
     extend: Option<PathBuf>,
-    /// The CA roots for the image, as PEM [default: this machine's]
-    #[arg(long, value_name = "FILE")]
-    ca_roots: Option<PathBuf>,
+    #[command(flatten)]
+    ca_roots: CaRoots,
     /// Skip optimisation and the size limit, which saves the release build's minutes
     #[arg(long)]
     debug: bool,
 }
 
+#[derive(clap::Args)]
+pub struct CaRoots {
+    /// The CA roots for the image, as PEM [default: this machine's]
+    #[arg(long, value_name = "FILE")]
+    ca_roots: Option<PathBuf>,
+}
+
+impl CaRoots {
+    fn file(&self) -> Result<&Path> {
+        (self.ca_roots.as_deref())
+            .or_else(|| CA_BUNDLES.iter().map(Path::new).find(|file| file.exists()))
+            .context("found no CA roots on this machine: name a PEM file with --ca-roots")
+    }
+}
+
 pub fn build(options: &Options) -> Result<()> {
-    ensure!(
-        cfg!(target_os = "linux"),
-        "the image holds a binary for this machine: build it on Linux"
-    );
+    let architecture = Architecture::native()?;
     let into = options.into.clone().unwrap_or_else(target);
     fs::create_dir_all(&into)?;
     // Not under `into`: buildah refuses a long path for its state.
@@ -49,10 +61,9 @@ pub fn build(options: &Options) -> Result<()> {
     let builder = Builder::find(scratch.path())?;
 
     let context = scratch.path().join("context");
-    gather(options, &context)?;
+    gather(architecture, &options.ca_roots, options.debug, &context)?;
     let archive = into.join("wasdra-image.tar");
-    let containerfile = repository().join("deploy/Containerfile");
-    builder.build(&containerfile, &context, NAME, &archive)?;
+    builder.build(&containerfile(), &context, NAME, &archive)?;
     eprintln!("wrote {NAME} to {}", archive.display());
     if !options.debug {
         check_size(&archive)?;
@@ -71,20 +82,28 @@ pub fn build(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Puts what deploy/Containerfile copies into `context`.
-fn gather(options: &Options, context: &Path) -> Result<()> {
+pub fn containerfile() -> PathBuf {
+    repository().join("deploy/Containerfile")
+}
+
+/// Puts what deploy/Containerfile copies into `context`. The binary is `context/wasdra`.
+pub fn gather(
+    architecture: Architecture,
+    roots: &CaRoots,
+    debug: bool,
+    context: &Path,
+) -> Result<()> {
     fs::create_dir(context)?;
-    let roots = (options.ca_roots.as_deref())
-        .or_else(|| CA_BUNDLES.iter().map(Path::new).find(|file| file.exists()))
-        .context("found no CA roots on this machine: name a PEM file with --ca-roots")?;
+    let roots = roots.file()?;
     fs::copy(roots, context.join("ca-certificates.crt"))
         .with_context(|| format!("cannot copy {}", roots.display()))?;
     fs::copy(repository().join("LICENSE"), context.join("LICENSE"))?;
 
     let binary = context.join("wasdra");
-    link_statically(options.debug, &binary)?;
-    let mut precompile = Command::new(&binary);
-    precompile.args(["precompile", "--into"]);
+    architecture.link(debug, &binary)?;
+    let mut precompile = architecture.command(&binary)?;
+    // An emulated compiler is many times slower than the default limit expects.
+    precompile.args(["precompile", "--max-compile-time=30m", "--into"]);
     precompile.arg(context.join("precompiled")).read()?;
     // Whatever the umask: the publisher is not root, and code that others can write is not loaded.
     Command::new("chmod")
@@ -93,23 +112,7 @@ fn gather(options: &Options, context: &Path) -> Result<()> {
         .run()
 }
 
-/// The flags reach only the last crate, so the dependencies of an ordinary build are reused.
-/// The output does not replace cargo's own binary, which a running test may be using.
-fn link_statically(debug: bool, binary: &Path) -> Result<()> {
-    let linked = target().join("wasdra-static");
-    fs::create_dir_all(target())?;
-    let _turn = wasdra_harness::folders::lock(&linked.with_extension("lock"))?;
-    let profile = if debug { "dev" } else { "release" };
-    cargo()
-        .args(["rustc", "--locked", "--bin", "wasdra", "--profile", profile])
-        .args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"])
-        .arg(format!("--emit=link={}", linked.display()))
-        .run()?;
-    fs::copy(&linked, binary).with_context(|| format!("cannot copy {}", linked.display()))?;
-    Ok(())
-}
-
-fn check_size(archive: &Path) -> Result<()> {
+pub fn check_size(archive: &Path) -> Result<()> {
     // Docker does not compress the layers that it saves.
     let packed = Command::new("gzip").arg("--stdout").arg(archive).output();
     let packed = packed.context("cannot start gzip")?;

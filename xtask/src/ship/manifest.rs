@@ -1,6 +1,7 @@
 //! deploy/wasdra.yaml: the chart with its default values, for people without Helm.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -33,12 +34,15 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
+pub fn helm() -> Result<PathBuf> {
+    match on_path("helm") {
+        Some(helm) => Ok(helm),
+        None => Ok(conda("helm", &["kubernetes-helm"])?.join("bin/helm")),
+    }
+}
+
 fn render() -> Result<String> {
-    let helm = match on_path("helm") {
-        Some(helm) => helm,
-        None => conda("helm", &["kubernetes-helm"])?.join("bin/helm"),
-    };
-    let rendered = Command::new(helm)
+    let rendered = Command::new(helm()?)
         .current_dir(repository())
         .args(["template", "wasdra", "deploy/chart", "--namespace=wasdra"])
         .args(["--kube-version=1.34.0", "--set=image.tag=dev"])
