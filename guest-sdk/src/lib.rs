@@ -61,6 +61,7 @@ pub mod pci;
 mod policy;
 mod prepared;
 mod quantity;
+pub mod scene;
 pub mod settings;
 mod setup;
 #[doc(hidden)]

@@ -33,6 +33,26 @@ pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T> {
     parse(&value.to_string())
 }
 
+/// For `#[serde(default, deserialize_with = "settings::given")]`: the key may be left out, but not
+/// left without a value. An unset variable in a template leaves it so, and serde would read that as
+/// if the key were not there.
+///
+/// ```
+/// # use wasdra_sdk::settings;
+/// #[derive(Debug, serde::Deserialize)]
+/// struct Filter {
+///     #[serde(default, deserialize_with = "settings::given")]
+///     namespace: Option<String>,
+/// }
+/// assert_eq!(settings::parse::<Filter>("{}")?.namespace, None);
+/// assert!(settings::parse::<Filter>(r#"{"namespace": null}"#).is_err());
+/// # Ok::<(), wasdra_sdk::Error>(())
+/// ```
+pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<T, D::Error> {
+    let empty = || de::Error::custom("has no value; give one, or leave the key out");
+    Option::deserialize(value)?.ok_or_else(empty)
+}
+
 /// A string that may also be written as a number or boolean, as YAML makes of `product: 6001`.
 ///
 /// ```

@@ -12,12 +12,14 @@ mod host;
 pub(crate) mod imports;
 pub(crate) mod pci;
 mod reactions;
+pub(crate) mod scene;
 mod tree;
 pub(crate) mod wait;
 
 pub use cluster::FakeCluster;
 pub use helper::FakeHelper;
 pub use host::TestHost;
+pub use scene::FakeScene;
 pub use tree::FakeNode;
 
 use crate::{Policy, Result, Value, settings};

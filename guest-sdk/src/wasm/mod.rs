@@ -14,6 +14,7 @@ pub(crate) mod more_edits;
 pub(crate) mod pci;
 pub mod policy;
 mod resume;
+pub(crate) mod scene;
 pub mod setup;
 pub mod validate;
 pub(crate) mod wait;

@@ -8,6 +8,7 @@ mod facts;
 mod inventory_check;
 mod limits;
 mod names;
+pub mod partitions;
 pub mod quantity;
 // These are the SDK's own files, reached through a link so that `cargo package` includes them.
 #[path = "../../scaffold/sdk/shared/mod.rs"]

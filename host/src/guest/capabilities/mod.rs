@@ -23,6 +23,7 @@ pub mod more_edits;
 pub mod mounts;
 pub mod pci;
 pub mod resume;
+pub mod scene;
 pub mod setup;
 mod validate;
 pub mod vendor_cdi;
@@ -49,6 +50,7 @@ list::capabilities! {
     log: log::Log {}
     wasi: wasi::Wasi {}
     wait: wait::Wait {}
+    scene: scene::SceneImport {}
     resume: resume::Resume { state: resume::NotFinished, }
     claim_state: claim_state::ClaimState {}
     files: files::FileGrants {

@@ -65,6 +65,10 @@ impl DriverGuest {
         self.setup.is_some()
     }
 
+    pub fn node_name(&self) -> &NodeName {
+        &self.context.node_name
+    }
+
     /// Has the guest set the node up, if it exports `setup`.
     pub async fn setup(
         self: &Arc<Self>,

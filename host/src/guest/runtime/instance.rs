@@ -13,6 +13,7 @@ use super::memory::Lease;
 use super::runner::Turn;
 use crate::guest::capabilities::Call;
 use crate::guest::capabilities::log::GuestLog;
+use crate::guest::capabilities::scene::Deciding;
 use crate::guest::capabilities::wasi::WasiState;
 use crate::model::Limits;
 use crate::model::format_size;
@@ -25,6 +26,8 @@ pub struct InstanceState {
     pub log: GuestLog,
     /// Absent in `describe` and in a policy, which reach nothing of the node.
     pub call: Option<Call>,
+    /// Present only while a policy decides.
+    pub deciding: Option<Box<Deciding>>,
     /// Made at first use, since most guests import no WASI.
     pub wasi: Option<WasiState>,
     name: Arc<str>,
@@ -57,6 +60,7 @@ pub fn store(turn: &Turn, name: Arc<str>, memory: Arc<Lease>) -> Store<InstanceS
         clock: turn.clock.clone(),
         log: GuestLog::new(name.clone()),
         call: None,
+        deciding: None,
         wasi: None,
         name,
         limiter: Limiter {

@@ -1,5 +1,6 @@
 //! Calls into a fault policy. The fields are explained in `wit/policy.wit`.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::bindings::faults as wit;
 use super::bindings::policy::{Policy, PolicyPre};
 use super::instance::{self, InstanceState, TimeLimit};
 use super::runner::{Runner, Turn};
+use crate::guest::capabilities::scene::{Deciding, Scene};
 use crate::model::{DeviceId, Limits};
 use crate::os::sync::lock;
 
@@ -26,7 +28,7 @@ pub struct PolicyClaim {
 }
 
 /// A call about to be served, or the device list about to be offered.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 pub struct PolicyEvent {
     pub now_ms: u64,
     pub point: String,
@@ -35,6 +37,7 @@ pub struct PolicyEvent {
     pub held_by: Vec<String>,
     pub claims: Vec<PolicyClaim>,
     pub devices: Vec<DeviceId>,
+    pub scene: Scene,
 }
 
 /// One thing for the host to do. Its texts are as the guest wrote them.
@@ -67,6 +70,7 @@ pub struct PolicyGuest {
     runner: Runner,
     settings: Mutex<Option<String>>,
     instance: Mutex<Option<Instance>>,
+    keeps_instance: AtomicBool,
 }
 
 impl PolicyGuest {
@@ -81,6 +85,7 @@ impl PolicyGuest {
             runner,
             settings: Mutex::default(),
             instance: Mutex::default(),
+            keeps_instance: AtomicBool::new(true),
         })
     }
 
@@ -90,6 +95,25 @@ impl PolicyGuest {
         settings: &str,
         now_ms: u64,
     ) -> Result<(), GuestError> {
+        self.take_settings(settings, now_ms, true).await
+    }
+
+    /// Like [`Self::configure`], for settings under which the policy has nothing to remember. It
+    /// keeps no instance, and so no memory, until it gets others.
+    pub async fn configure_idle(
+        self: &Arc<Self>,
+        settings: &str,
+        now_ms: u64,
+    ) -> Result<(), GuestError> {
+        self.take_settings(settings, now_ms, false).await
+    }
+
+    async fn take_settings(
+        self: &Arc<Self>,
+        settings: &str,
+        now_ms: u64,
+        keeps_instance: bool,
+    ) -> Result<(), GuestError> {
         let (this, settings) = (self.clone(), settings.to_owned());
         self.call(
             "configure",
@@ -97,7 +121,10 @@ impl PolicyGuest {
             TimeLimit::for_call,
             move |guest, store| {
                 let accepted = guest.call_configure(store, &settings, now_ms)?;
-                Ok(accepted.map(|()| *lock(&this.settings) = Some(settings)))
+                Ok(accepted.map(|()| {
+                    *lock(&this.settings) = Some(settings);
+                    this.keeps_instance.store(keeps_instance, Ordering::Relaxed);
+                }))
             },
         )
         .await?
@@ -111,7 +138,10 @@ impl PolicyGuest {
             event.now_ms,
             TimeLimit::for_decision,
             move |guest, store| {
-                let decision = guest.call_decide(store, &(&event).into())?;
+                let argument = wit::Event::from(&event);
+                store.data_mut().deciding = Some(Box::new(Deciding::new(event)));
+                let decision = guest.call_decide(&mut *store, &argument)?;
+                store.data_mut().deciding = None;
                 Ok(Decision {
                     actions: decision.actions.into_iter().map(Action::from).collect(),
                     ask_again_ms: decision.ask_again_ms,
@@ -155,7 +185,9 @@ impl PolicyGuest {
                 instance::run(turn, &mut store, name, time_limit(turn.limits()), |store| {
                     export(policy.wasdra_guest_faults(), store)
                 })?;
-            *lock(&this.instance) = Some(Instance { store, policy });
+            if this.keeps_instance.load(Ordering::Relaxed) {
+                *lock(&this.instance) = Some(Instance { store, policy });
+            }
             Ok(answer)
         })
         .await
