@@ -19,4 +19,5 @@ mod recovery;
 mod sandbox;
 mod scaffold;
 mod ship;
+mod sim;
 mod support;

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use wasdra_sdk::prelude::*;
 
+use crate::parameters;
+use crate::placeholders::{Facts, Scope};
 use crate::settings::Kind;
 
 /// The kind's `env` and `status` for one device, to be kept in it until `prepare`.
-pub fn private(kind: &Kind, fill: &dyn Fn(Value) -> Value) -> String {
+pub fn private(kind: &Kind, facts: &Facts) -> Result<String> {
     if kind.env.is_empty() && kind.status.is_none() {
-        return String::new();
+        return Ok(String::new());
     }
     let status = kind.status.as_ref().map(|status| {
         let conditions = status.conditions.clone().map(Value::from);
@@ -23,7 +25,28 @@ pub fn private(kind: &Kind, fill: &dyn Fn(Value) -> Value) -> String {
             .filter_map(|(key, value)| Some((key, value?)));
         given.collect::<Value>()
     });
-    fill(json!({ "env": kind.env, "status": status })).to_string()
+    let scope = Scope::Kept(facts);
+    let status = (scope.fill(&status.into())).map_err(|error| error.within("status"))?;
+    let env = kind.env.iter().map(|(name, value)| (&**name, &**value));
+    let env = fill_env(env, scope)?;
+    Ok(json!({ "env": env, "status": status }).to_string())
+}
+
+/// Leaves out a variable that asks for something which the claim does not have.
+fn fill_env<'a>(
+    env: impl Iterator<Item = (&'a str, &'a str)>,
+    scope: Scope,
+) -> Result<BTreeMap<String, String>> {
+    let mut filled = BTreeMap::new();
+    for (name, value) in env {
+        let within = |error: Error| match scope {
+            Scope::Claim(..) => error,
+            _ => error.within(&format!("env.{name}")),
+        };
+        let name = scope.variable_name(name).map_err(within)?;
+        filled.extend(name.zip(scope.text(value).map_err(within)?));
+    }
+    Ok(filled)
 }
 
 /// YAML makes a boolean of `status: True`.
@@ -40,13 +63,16 @@ fn condition_statuses_as_text(mut conditions: Value) -> Value {
 pub fn prepare(claim: &Claim, api: Api) -> Result<Prepared> {
     let mut prepared = Prepared::new();
     for held in &claim.devices {
-        let mut private: Value = wasdra_sdk::settings::parse(&held.device.private)?;
+        let private: Value = wasdra_sdk::settings::parse(&held.device.private)?;
+        let scope = Scope::Claim(claim, held);
         let mut edits = variables(held, api)?;
-        for (name, value) in private["env"].as_object().into_iter().flatten() {
-            edits = edits.env(name, value.as_str().unwrap_or_default());
+        let env = private["env"].as_object().into_iter().flatten();
+        let env = env.map(|(name, value)| (&**name, value.as_str().unwrap_or_default()));
+        for (name, value) in fill_env(env, scope)? {
+            edits = edits.env(name, value);
         }
         prepared = prepared.device(held, edits);
-        if let (Api::Dra, Value::Object(fields)) = (api, private["status"].take()) {
+        if let (Api::Dra, Value::Object(fields)) = (api, scope.fill(&private["status"])?) {
             prepared = prepared.status(held, DeviceStatus { fields });
         }
     }
@@ -75,9 +101,10 @@ fn variables(held: &AllocatedDevice, api: Api) -> Result<Edits> {
         (ConfigSource::Class, "admin"),
         (ConfigSource::Claim, "user"),
     ] {
-        for (key, value) in held.config_from::<BTreeMap<String, Text>>(source)? {
-            let key = key.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            edits = edits.env(format!("{prefix}_{key}"), value);
+        let variables = parameters::variables(prefix, &held.config_from(source)?);
+        let of_request = |e: Error| e.context(format!("parameters of request {}", held.request));
+        for (name, value) in variables.map_err(of_request)? {
+            edits = edits.env(name, value);
         }
     }
     Ok(edits)

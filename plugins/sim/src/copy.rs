@@ -2,44 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use wasdra_sdk::prelude::*;
 
-use crate::invent::name_stem;
+use crate::budget::Budget;
 use crate::settings::Sim;
-
-#[derive(Deserialize)]
-pub struct Slice {
-    spec: Spec,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Spec {
-    driver: String,
-    pool: PoolRef,
-    node_name: Option<Text>,
-    node_selector: Option<Value>,
-    all_nodes: Option<bool>,
-    per_device_node_selection: Option<bool>,
-    // Left unread until needed: the file may hold a whole cluster, and each call copies one node.
-    shared_counters: Option<Box<RawValue>>,
-    devices: Option<Box<RawValue>>,
-}
-
-#[derive(Deserialize)]
-struct PoolRef {
-    name: Text,
-    #[serde(default)]
-    generation: i64,
-}
-
-impl Spec {
-    fn node(&self) -> Option<&str> {
-        self.node_name.as_deref().filter(|node| !node.is_empty())
-    }
-}
+use crate::slice::{self, Metadata, Spec};
 
 /// The slices in the settings, each with its place there.
 pub struct Slices<'a> {
@@ -57,7 +24,10 @@ impl<'a> Slices<'a> {
         specs.extend(sim.spec.iter().map(|spec| ("spec".into(), spec)));
 
         if specs.is_empty() {
-            let meant_to_copy = sim.kind.is_some() || sim.items.is_some();
+            let meant_to_copy = sim.api_version.is_some()
+                || sim.kind.is_some()
+                || sim.metadata.is_some()
+                || sim.items.is_some();
             if meant_to_copy || sim.copy_driver.is_some() || sim.copy_node.is_some() {
                 bail!(
                     "there is no ResourceSlice to copy: save `kubectl get resourceslices -o yaml`"
@@ -82,12 +52,14 @@ impl<'a> Slices<'a> {
             return Err(Error::setting("copyNode", not_among(node, &nodes)));
         }
         for (place, spec) in specs {
-            add(&mut Pool::default(), spec).map_err(|error| error.within(place))?;
+            Copier::new(self.sim)
+                .add(String::new(), spec)
+                .map_err(|error| error.within(place))?;
         }
         Ok(driver)
     }
 
-    pub fn pools(&self, context: &Context) -> Result<Vec<Pool>> {
+    pub fn inventory(&self, context: &Context) -> Result<Inventory> {
         let driver = self.chosen_driver()?.unwrap_or(&context.driver_name);
         let specs = self.of_driver(Some(driver));
         if specs.is_empty() {
@@ -103,24 +75,80 @@ impl<'a> Slices<'a> {
         let source = nodes().find(|node| *node == context.node_name);
         let source = source.or(self.sim.copy_node.as_deref()).or(nodes().next());
 
-        let mut pools: Vec<Pool> = Vec::new();
+        let mut copier = Copier::new(self.sim);
+        // How many slices of each pool were found, and how many it says that it has.
+        let mut counts = BTreeMap::new();
         for (place, spec) in &specs {
+            let pool = &spec.pool.name;
             let name = match spec.node() {
-                _ if spec.pool.generation < newest[&spec.pool.name] => continue,
-                None => spec.pool.name.to_string(),
-                Some(node) if Some(node) == source => {
-                    rename(&spec.pool.name, node, &context.node_name)
-                }
+                None => pool.to_string(),
+                Some(node) if Some(node) == source => rename(pool, node, &context.node_name),
                 Some(_) => continue,
             };
-            let known = pools.iter().position(|pool| pool.name == name);
-            let position = known.unwrap_or_else(|| {
-                pools.push(Pool::default().named(name));
-                pools.len() - 1
-            });
-            add(&mut pools[position], spec).map_err(|error| error.within(place))?;
+            if spec.pool.generation < newest[pool] {
+                copier
+                    .notes
+                    .insert(format!("older generations of pool {pool} are not copied"));
+                continue;
+            }
+            counts
+                .entry(pool)
+                .or_insert((0, spec.pool.resource_slice_count))
+                .0 += 1;
+            copier
+                .add(name, spec)
+                .map_err(|error| error.within(place))?;
         }
-        Ok(pools)
+        for (pool, (found, all)) in counts.into_iter().filter(|(_, (found, all))| found < all) {
+            copier.notes.insert(format!(
+                "the file has only {found} of the {all} slices of pool {pool}"
+            ));
+        }
+        if copier.pools.iter().all(|pool| pool.devices.is_empty()) {
+            copier
+                .notes
+                .insert("the copied slices hold no devices".into());
+        }
+        let inventory = copier
+            .pools
+            .into_iter()
+            .fold(Inventory::new(), Inventory::pool);
+        let notes = self
+            .left_out(driver, source)
+            .into_iter()
+            .chain(copier.notes);
+        Ok(notes.fold(inventory, Inventory::note))
+    }
+
+    /// What the file holds beside the specs of this driver and node.
+    fn left_out(&self, driver: &str, node: Option<&str>) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.drivers().len() > 1 {
+            notes.push(format!(
+                "of the file's {} drivers, only {driver} is copied",
+                self.drivers().len()
+            ));
+        }
+        let specs = self.of_driver(Some(driver));
+        let nodes: BTreeSet<_> = specs.iter().filter_map(|(_, spec)| spec.node()).collect();
+        if let (Some(node), count @ 2..) = (node, nodes.len()) {
+            notes.push(format!(
+                "of the file's {count} nodes, only {node} is copied"
+            ));
+        }
+        let items = self
+            .sim
+            .items
+            .iter()
+            .flatten()
+            .filter(|slice| slice.spec.driver == driver);
+        let metadata = items
+            .map(|slice| &slice.metadata)
+            .chain([&self.sim.metadata]);
+        if metadata.flatten().any(Metadata::has_labels_or_annotations) {
+            notes.push("the slices' labels and annotations are not copied".into());
+        }
+        notes
     }
 
     fn drivers(&self) -> BTreeSet<&'a str> {
@@ -167,60 +195,75 @@ fn rename(pool: &str, from: &str, to: &str) -> String {
     }
 }
 
-fn add(pool: &mut Pool, spec: &Spec) -> Result<()> {
-    let flag = |flag: Option<bool>| flag.filter(|&set| set).map(Value::from);
-    let placement = [
-        ("nodeSelector", spec.node_selector.clone()),
-        ("allNodes", flag(spec.all_nodes)),
-        (
-            "perDeviceNodeSelection",
-            flag(spec.per_device_node_selection),
-        ),
-    ];
-    for (field, value) in placement {
-        pool.published
-            .extend(value.map(|value| (field.into(), value)));
-    }
-    for set in objects(&spec.shared_counters).map_err(|error| error.within("sharedCounters"))? {
-        let sets = pool.published.entry("sharedCounters").or_insert(json!([]));
-        // Before Kubernetes 1.35 each slice repeats the sets that its devices draw on.
-        if let Value::Array(sets) = sets
-            && !sets
-                .iter()
-                .any(|known| known.get("name") == set.get("name"))
-        {
-            sets.push(set.into());
+/// Pools in the making, and what could not be copied into them.
+struct Copier {
+    pools: Vec<Pool>,
+    notes: BTreeSet<String>,
+    budget: Budget,
+}
+
+impl Copier {
+    fn new(sim: &Sim) -> Self {
+        Self {
+            pools: Vec::new(),
+            notes: BTreeSet::new(),
+            budget: Budget::new(sim.max_memory),
         }
     }
-    let devices = objects(&spec.devices).map_err(|error| error.within("devices"))?;
-    for (position, fields) in devices.into_iter().enumerate() {
-        let nameless = || Error::setting(format!("devices[{position}]"), "missing field `name`");
-        pool.devices.push(device(fields).ok_or_else(nameless)?);
-    }
-    Ok(())
-}
 
-fn objects(list: &Option<Box<RawValue>>) -> Result<Vec<Object>> {
-    wasdra_sdk::settings::parse(list.as_ref().map_or("[]", |list| list.get()))
-}
-
-fn device(mut fields: Object) -> Option<Device> {
-    let name = fields.remove("name")?;
-    let name = name.as_str()?;
-    // v1beta1 keeps all but the name one level down.
-    if let Some(Value::Object(basic)) = fields.remove("basic") {
-        fields.extend(basic);
+    fn add(&mut self, name: String, spec: &Spec) -> Result<()> {
+        let known = self.pools.iter().position(|pool| pool.name == name);
+        let position = known.unwrap_or_else(|| {
+            self.pools.push(Pool::default().named(&name));
+            self.pools.len() - 1
+        });
+        let copied: usize = self.pools.iter().map(|pool| pool.devices.len()).sum();
+        let pool = &mut self.pools[position];
+        let differs = |what: &str| {
+            format!("the slices of pool {name} differ in {what}, and only the first is copied")
+        };
+        for (field, value) in spec.pool_fields()? {
+            if *pool.published.entry(&field).or_insert(value.clone()) != value {
+                self.notes.insert(differs(&field));
+            }
+        }
+        for set in spec.list("sharedCounters")? {
+            let set = Value::from(set?);
+            let sets = pool.published.entry("sharedCounters").or_insert(json!([]));
+            let Value::Array(sets) = sets else { continue };
+            // Before Kubernetes 1.35 each slice repeats the sets that its devices draw on.
+            match sets.iter().find(|known| known["name"] == set["name"]) {
+                Some(known) if *known == set => {}
+                Some(_) => drop(
+                    self.notes
+                        .insert(differs(&format!("the counter set {}", set["name"]))),
+                ),
+                None if self.budget.take_value(&set) => sets.push(set),
+                None => return Err(self.budget.exceeded("sharedCounters", copied)),
+            }
+        }
+        for (at, fields) in spec.list("devices")?.enumerate() {
+            let nameless = || Error::setting(format!("devices[{at}]"), "missing field `name`");
+            let mut device = slice::device(fields?).ok_or_else(nameless)?;
+            let taints = device
+                .published
+                .get_mut("taints")
+                .and_then(Value::as_array_mut);
+            for taint in taints
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_object_mut)
+            {
+                if taint.remove("timeAdded").is_some() {
+                    let note = "a taint's timeAdded is not copied, so that timed tolerations count from now";
+                    self.notes.insert(note.into());
+                }
+            }
+            if !self.budget.take_device(&device) {
+                return Err(self.budget.exceeded("devices", copied + at));
+            }
+            pool.devices.push(device);
+        }
+        Ok(())
     }
-    // Timed tolerations would count from the original's time.
-    let taints = fields.get_mut("taints").and_then(Value::as_array_mut);
-    for taint in taints
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_object_mut)
-    {
-        taint.remove("timeAdded");
-    }
-    let mut device = Device::new(name).group(name_stem(name));
-    device.published = fields;
-    Some(device)
 }

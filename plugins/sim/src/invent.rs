@@ -4,16 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wasdra_sdk::prelude::*;
 
-use crate::settings::{Effect, Kind, PoolSettings, Sim, for_each_scalar, scalars_as_text};
-use crate::{container, partitions};
+use crate::budget::Budget;
+use crate::device::{self, Family, Place};
+use crate::partitions;
+use crate::placeholders::{Facts, Scope};
+use crate::settings::{Kind, PoolSettings, Sim, scalars_as_text};
+use crate::unhealthy::Unhealthy;
 
-/// Few enough that plain devices fit in a guest's default memory.
 const MAX_DEVICES: u64 = 20_000;
 const DEFAULT_COUNT: u32 = 8;
 
 pub fn pools(sim: &Sim, node: &str, api: Api) -> Result<Vec<Pool>> {
     let mut pools = Vec::new();
-    let mut room = MAX_DEVICES;
+    let mut room = Room {
+        devices: MAX_DEVICES,
+        memory: Budget::new(sim.max_memory),
+    };
     let top_kind = sim.top_kind();
     if top_kind.is_some() || sim.devices.is_some() || sim.pools.is_none() {
         let mut pool = PoolBuilder::new(Pool::default(), node, api, &mut room);
@@ -34,6 +40,7 @@ pub fn pools(sim: &Sim, node: &str, api: Api) -> Result<Vec<Pool>> {
             return Err(within(Error::setting("name", "another pool has this name")));
         }
         let mut pool = PoolBuilder::new(empty, node, api, &mut room);
+        pool.is_shared = settings.is_shared();
         pool.add_list(&settings.devices).map_err(within)?;
         pools.push(pool.pool);
     }
@@ -43,7 +50,11 @@ pub fn pools(sim: &Sim, node: &str, api: Api) -> Result<Vec<Pool>> {
 fn empty_pool(settings: &PoolSettings, node: &str) -> Result<Pool> {
     let mut pool = Pool::default();
     if let Some(selector) = &settings.node_selector {
-        pool = pool.field("nodeSelector", scalars_as_text(selector.clone()));
+        let selector = Scope::Pool(None).fill(&scalars_as_text(selector.clone()));
+        pool = pool.field(
+            "nodeSelector",
+            selector.map_err(|e| e.within("nodeSelector"))?,
+        );
     }
     if settings.all_nodes {
         pool = pool.on_all_nodes();
@@ -55,36 +66,54 @@ fn empty_pool(settings: &PoolSettings, node: &str) -> Result<Pool> {
         bail!("give only one of nodeSelector, allNodes and perDeviceNodeSelection");
     }
     let name = &*settings.name;
-    if !pool.published.is_empty() && (name.is_empty() || name.contains("{node}")) {
+    if settings.is_shared() && (name.is_empty() || name.contains("{node}")) {
         let mend = "a shared pool needs a name that is the same on every node";
         return Err(Error::setting("name", mend));
     }
+    let scope = Scope::Pool((!settings.is_shared()).then_some(node));
     if !settings.shared_counters.is_empty() {
-        let counters = settings.shared_counters.clone().into();
-        pool = pool.field("sharedCounters", scalars_as_text(counters));
+        let counters = scope.fill(&scalars_as_text(settings.shared_counters.clone().into()));
+        pool = pool.field(
+            "sharedCounters",
+            counters.map_err(|e| e.within("sharedCounters"))?,
+        );
     }
+    pool.published
+        .extend(device::extra_fields(&settings.extra, scope)?);
     Ok(match name {
         "{node}" => pool,
-        name => pool.named(name.replace("{node}", node)),
+        name => pool.named(
+            scope
+                .text(name)
+                .map_err(|e| e.within("name"))?
+                .unwrap_or_default(),
+        ),
     })
+}
+
+/// How much more the driver may have.
+struct Room {
+    devices: u64,
+    memory: Budget,
 }
 
 struct PoolBuilder<'a> {
     pool: Pool,
     node: &'a str,
     api: Api,
-    /// How many more devices the driver may have.
-    room: &'a mut u64,
+    is_shared: bool,
+    room: &'a mut Room,
     next_index: BTreeMap<String, u32>,
     names: BTreeSet<String>,
 }
 
 impl<'a> PoolBuilder<'a> {
-    fn new(pool: Pool, node: &'a str, api: Api, room: &'a mut u64) -> Self {
+    fn new(pool: Pool, node: &'a str, api: Api, room: &'a mut Room) -> Self {
         Self {
             pool,
             node,
             api,
+            is_shared: false,
             room,
             next_index: BTreeMap::new(),
             names: BTreeSet::new(),
@@ -99,41 +128,97 @@ impl<'a> PoolBuilder<'a> {
     }
 
     fn add(&mut self, kind: &Kind, default_count: u32) -> Result<()> {
-        let parts = partitions::plan(kind, self.api).map_err(|e| e.within("partitions"))?;
-        let names = self.name_devices(kind, default_count, parts.len())?;
-        let broken = unhealthy(kind, &names)?;
         for (field, value) in [("replicas", kind.replicas), ("numaNodes", kind.numa_nodes)] {
             if value == Some(0) {
                 return Err(Error::setting(field, "must be at least 1"));
             }
         }
-
+        let parts = match kind.preset {
+            Some(preset) => preset.check(kind).map(|()| Vec::new())?,
+            None => partitions::plan(kind, self.api).map_err(|e| e.within("partitions"))?,
+        };
+        let mut unhealthy = Unhealthy::of(kind)?;
+        let names = self.name_devices(kind, default_count)?;
+        let pool = match self.pool.name.as_str() {
+            "" => self.node.to_owned(),
+            pool => pool.to_owned(),
+        };
         for (position, (name, index)) in names.iter().enumerate() {
-            let numa_node = kind
-                .numa_nodes
-                .map(|nodes| (position as u64 * u64::from(nodes) / names.len() as u64) as u32);
-            let family = partitions::family(kind, name, &parts, self.api, &mut self.pool);
-            for (name_in_family, member) in family {
-                if !self.names.insert(name_in_family.clone()) {
-                    bail!("two devices in one pool are named {name_in_family}");
-                }
-                let mut device = self.device(&member, name_in_family, *index, numa_node);
-                if broken(name) {
-                    device = device.unhealthy("simulated: listed under `unhealthy`");
-                }
-                self.pool.devices.push(device);
+            let in_runs = |nodes| (position as u64 * u64::from(nodes) / names.len() as u64) as u32;
+            let of_preset = kind.preset.map(|_| crate::presets::numa_node(*index));
+            let place = Place {
+                pool: &pool,
+                index: *index,
+                numa_node: kind.numa_nodes.map(in_runs).or(of_preset),
+            };
+            let mut family = match kind.preset {
+                Some(preset) => preset.family(kind, name, place, self.api),
+                None => partitions::family(kind, name, place, &parts, self.api),
+            };
+            if kind.parts_first && self.api == Api::Dra && family.counter_set.is_some() {
+                family.members.rotate_left(1);
+            }
+            if position == 0 {
+                self.count(names.len() as u64 * family.members.len() as u64)?;
+            }
+            if !self.add_family(kind, family, place, &mut unhealthy)? {
+                return Err(self.room.memory.exceeded("count", position));
             }
         }
+        unhealthy.check_all_found()
+    }
+
+    fn count(&mut self, devices: u64) -> Result<()> {
+        self.room.devices = (self.room.devices.checked_sub(devices)).ok_or_else(too_many)?;
         Ok(())
     }
 
-    /// The name and index of each whole device.
-    fn name_devices(
+    /// Says whether the guest's memory has room for all of the family.
+    fn add_family(
         &mut self,
         kind: &Kind,
-        default_count: u32,
-        parts: usize,
-    ) -> Result<Vec<(String, u32)>> {
+        family: Family,
+        place: Place,
+        unhealthy: &mut Unhealthy,
+    ) -> Result<bool> {
+        if let Some(set) = family.counter_set {
+            if !self.room.memory.take_value(&set) {
+                return Ok(false);
+            }
+            let sets = self.pool.published.entry("sharedCounters");
+            if let Value::Array(sets) = sets.or_insert(json!([])) {
+                sets.push(set);
+            }
+        }
+        let is_broken = unhealthy.lists(&family.name);
+        for member in &family.members {
+            if !self.names.insert(member.name.clone()) {
+                bail!("two devices in one pool are named {}", member.name);
+            }
+            let facts = Facts {
+                name: &member.name,
+                parent: &family.name,
+                prefix: prefix(kind),
+                index: place.index,
+                numa_node: place.numa_node,
+                node: self.node,
+                in_shared_pool: self.is_shared,
+                capacity: &family.capacity,
+            };
+            let mut device = device::build(kind, member, &facts)?;
+            if unhealthy.lists(&member.name) || is_broken {
+                device = device.unhealthy("simulated: listed under `unhealthy`");
+            }
+            if !self.room.memory.take_device(&device) {
+                return Ok(false);
+            }
+            self.pool.devices.push(device);
+        }
+        Ok(true)
+    }
+
+    /// The name and index of each whole device.
+    fn name_devices(&mut self, kind: &Kind, default_count: u32) -> Result<Vec<(String, u32)>> {
         let count = match kind.name {
             Some(_) if kind.prefix.is_some() || kind.count.is_some_and(|count| count != 1) => {
                 let mend = "names one device: for several, give `prefix` and `count` instead";
@@ -142,130 +227,35 @@ impl<'a> PoolBuilder<'a> {
             Some(_) => 1,
             None => kind.count.unwrap_or(default_count),
         };
-        let needed = u64::from(count) * (parts as u64 + 1);
-        *self.room = self.room.checked_sub(needed).ok_or_else(|| {
-            let limit = format!("makes more than {MAX_DEVICES} devices in all, parts included");
-            Error::setting("count", limit)
-        })?;
+        if u64::from(count) > self.room.devices {
+            return Err(too_many());
+        }
 
         if let Some(name) = &kind.name {
             check_label("name", name)?;
             let index = name.rsplit('-').next().and_then(|end| end.parse().ok());
             return Ok(vec![(name.to_string(), index.unwrap_or(0))]);
         }
-        let prefix = kind.prefix.as_deref().unwrap_or("gpu");
+        let prefix = prefix(kind);
         check_label("prefix", prefix)?;
         let next = self.next_index.entry(prefix.into()).or_default();
         let indexes = *next..*next + count;
         *next += count;
         Ok(indexes.map(|i| (format!("{prefix}-{i}"), i)).collect())
     }
-
-    fn device(&self, kind: &Kind, name: String, index: u32, numa_node: Option<u32>) -> Device {
-        let fill = |mut value: Value| {
-            for_each_scalar(&mut value, &|scalar| match scalar {
-                Value::String(text) if text.contains('{') => {
-                    *text = text
-                        .replace("{name}", &name)
-                        .replace("{index}", &index.to_string())
-                        .replace("{node}", self.node);
-                }
-                _ => {}
-            });
-            value
-        };
-        // Seeded by the pool, so that every node sees a shared device alike.
-        let pool = match self.pool.name.as_str() {
-            "" => self.node,
-            pool => pool,
-        };
-        let group = match (&kind.group, &kind.name) {
-            (Some(group), _) => group,
-            (None, Some(name)) => name_stem(name),
-            (None, None) => kind.prefix.as_deref().unwrap_or("gpu"),
-        };
-        let mut device = Device::new(&name)
-            .attribute("index", index)
-            .attribute("uuid", uuid(pool, &name))
-            .optional_attribute("numaNode", numa_node)
-            .group(group)
-            .replicas(kind.replicas.unwrap_or(1))
-            .private(container::private(kind, &fill));
-        device.numa_nodes.extend(numa_node);
-        for (name, attribute) in &kind.attributes {
-            device.published["attributes"][name] = fill(attribute.0.clone());
-        }
-        if let Some(node) = &kind.node_name {
-            device = device.field("nodeName", fill(node.to_string().into()));
-        }
-        with_plain_fields(device, kind)
-    }
 }
 
-/// Adds the fields that are the same for all devices of a kind.
-fn with_plain_fields(mut device: Device, kind: &Kind) -> Device {
-    for (name, capacity) in &kind.capacity {
-        device = device.capacity(name, capacity.value);
-        if let Some(policy) = &capacity.request_policy {
-            device.published["capacity"][name]["requestPolicy"] = policy.clone();
-            device = device.shareable();
-        }
-    }
-    for taint in &kind.taints {
-        let effect = match taint.effect {
-            Effect::NoSchedule => TaintEffect::NoSchedule,
-            Effect::NoExecute => TaintEffect::NoExecute,
-            Effect::None => TaintEffect::None,
-        };
-        device = device.taint(&taint.key, &taint.value, effect);
-    }
-    let flag = |set: bool| set.then_some(true.into());
-    let list = |list: &[String]| (!list.is_empty()).then(|| list.into());
-    let text = |value: &Option<Value>| value.clone().map(scalars_as_text);
-    let fields = [
-        (
-            "allowMultipleAllocations",
-            flag(kind.allow_multiple_allocations),
-        ),
-        ("bindsToNode", flag(kind.binds_to_node)),
-        ("allNodes", flag(kind.all_nodes)),
-        ("bindingConditions", list(&kind.binding_conditions)),
-        (
-            "bindingFailureConditions",
-            list(&kind.binding_failure_conditions),
-        ),
-        ("consumesCounters", text(&kind.consumes_counters)),
-        ("nodeSelector", text(&kind.node_selector)),
-    ];
-    for (field, value) in fields {
-        if let Some(value) = value {
-            device = device.field(field, value);
-        }
-    }
-    device.published.extend(kind.extra.clone());
-    device
+fn too_many() -> Error {
+    let limit = format!("makes more than {MAX_DEVICES} devices in all, parts included");
+    Error::setting("count", limit)
 }
 
-/// Tells whether the device of a name is to be unhealthy.
-fn unhealthy<'k>(
-    kind: &'k Kind,
-    names: &[(String, u32)],
-) -> Result<impl Fn(&str) -> bool + use<'k>> {
-    let (all, listed) = match &kind.unhealthy {
-        None => (false, &[][..]),
-        Some(Value::Bool(all)) => (*all, &[][..]),
-        Some(Value::Array(listed)) => (false, &listed[..]),
-        Some(_) => {
-            let mend = "expected true, false or a list of device names";
-            return Err(Error::setting("unhealthy", mend));
-        }
-    };
-    let is_known = |listed: &Value| names.iter().any(|(name, _)| listed == name);
-    if let Some(position) = listed.iter().position(|listed| !is_known(listed)) {
-        let cause = format!("no device of this kind is named {}", listed[position]);
-        return Err(Error::setting(format!("unhealthy[{position}]"), cause));
+fn prefix(kind: &Kind) -> &str {
+    match (kind.preset, &kind.name) {
+        (Some(preset), _) => preset.prefix(),
+        (None, Some(name)) => name_stem(name),
+        (None, None) => kind.prefix.as_deref().unwrap_or("gpu"),
     }
-    Ok(move |name: &str| all || listed.iter().any(|listed| listed == name))
 }
 
 pub fn check_label(field: &str, text: &str) -> Result<()> {
@@ -276,21 +266,16 @@ pub fn check_label(field: &str, text: &str) -> Result<()> {
     {
         return Ok(());
     }
-    let mend = "use at most 63 lower-case letters, digits and inner '-'";
+    let mend = match text.contains('{') {
+        true => {
+            "takes no placeholders: `prefix` and `count` number devices, and each node has its own"
+        }
+        false => "use at most 63 lower-case letters, digits and inner '-'",
+    };
     Err(Error::setting(field, mend))
 }
 
 /// `gpu` of `gpu-0-mig-1`.
 pub fn name_stem(name: &str) -> &str {
     name.split('-').next().unwrap_or(name)
-}
-
-fn uuid(pool: &str, name: &str) -> String {
-    let seed = names::hash(format!("{pool}/{name}"));
-    let [high, low] = ["high", "low"].map(|half| names::hash(format!("{seed}{half}")));
-    let mut uuid = format!("{high:016x}{low:016x}");
-    for position in [20, 16, 12, 8] {
-        uuid.insert(position, '-');
-    }
-    uuid
 }

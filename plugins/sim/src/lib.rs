@@ -1,13 +1,21 @@
 //! `builtin:sim`: simulated devices, made up from settings or copied from a real cluster.
 //! `docs/simulating.md` describes the settings.
 
+mod budget;
 mod container;
 mod copy;
+mod device;
 mod invent;
+mod parameters;
 mod partitions;
+mod placeholders;
+mod presets;
+mod request_policy;
 mod settings;
+mod slice;
 #[cfg(test)]
 mod tests;
+mod unhealthy;
 
 use std::collections::BTreeSet;
 
@@ -23,7 +31,7 @@ impl Driver for Sim {
             None => {
                 // Made and thrown away, so that bad settings are refused at load.
                 invent::pools(self, "node", Api::Dra)?;
-                Some("sim.wasdra.local")
+                Some(self.vendors_driver().unwrap_or("sim.wasdra.local"))
             }
         };
         Ok(driver_name
@@ -32,10 +40,10 @@ impl Driver for Sim {
     }
 
     fn discover(&self, context: &Context) -> Result<Inventory> {
-        let pools = match copy::Slices::of(self)? {
-            Some(slices) => slices.pools(context)?,
-            None => invent::pools(self, &context.node_name, context.api)?,
-        };
+        if let Some(slices) = copy::Slices::of(self)? {
+            return slices.inventory(context);
+        }
+        let pools = invent::pools(self, &context.node_name, context.api)?;
         Ok(pools.into_iter().fold(Inventory::new(), Inventory::pool))
     }
 
@@ -55,6 +63,24 @@ impl Driver for Sim {
 
     fn prepare(&self, context: &Context, claim: &Claim) -> Result<Prepared> {
         container::prepare(claim, context.api)
+    }
+}
+
+impl Sim {
+    /// The driver whose presets all the devices are, so that selectors written for it match.
+    fn vendors_driver(&self) -> Option<&'static str> {
+        let top = self.top_kind();
+        let in_pools = self.pools.iter().flatten().flat_map(|pool| &pool.devices);
+        let kinds = top
+            .iter()
+            .chain(self.devices.iter().flatten())
+            .chain(in_pools);
+        let drivers: BTreeSet<_> = kinds.map(|kind| Some(kind.preset?.driver_name())).collect();
+        drivers
+            .first()
+            .copied()
+            .flatten()
+            .filter(|_| drivers.len() == 1)
     }
 }
 

@@ -3,35 +3,45 @@
 use std::collections::BTreeMap;
 
 use serde::de::{self, IgnoredAny, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use wasdra_sdk::prelude::*;
+use wasdra_sdk::settings::given;
 
-use crate::copy::{Slice, Spec};
+use crate::placeholders::refuse_unquoted;
+use crate::presets::Preset;
+use crate::slice::{Metadata, Slice, Spec};
 
 /// The top level takes a kind's fields too. `#[serde(flatten)]` would say that more simply, but it
 /// loses both the path of a bad field and the refusal of an unknown one.
 macro_rules! with_kind_fields {
-    ($($field:ident: $type:ty,)+) => {
+    ($($(#[$option:meta])? $field:ident: $type:ty,)+) => {
         /// One kind of device.
         #[derive(Clone, Default, PartialEq, Deserialize)]
         #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
         pub struct Kind {
-            $(pub $field: $type,)+
+            $($(#[$option])? pub $field: $type,)+
         }
 
         #[derive(Default, Deserialize)]
         #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
         pub struct Sim {
-            $($field: $type,)+
+            $($(#[$option])? $field: $type,)+
+            #[serde(deserialize_with = "given")]
             pub devices: Option<Vec<Kind>>,
+            #[serde(deserialize_with = "given")]
             pub pools: Option<Vec<PoolSettings>>,
+            #[serde(deserialize_with = "given")]
             pub copy_driver: Option<String>,
+            #[serde(deserialize_with = "given")]
             pub copy_node: Option<Text>,
+            pub max_memory: Option<Quantity>,
             // What kubectl prints.
-            api_version: IgnoredAny,
-            metadata: IgnoredAny,
+            pub api_version: Option<IgnoredAny>,
+            pub metadata: Option<Metadata>,
             pub kind: Option<String>,
+            #[serde(deserialize_with = "given")]
             pub items: Option<Vec<Slice>>,
+            #[serde(deserialize_with = "given")]
             pub spec: Option<Spec>,
         }
 
@@ -46,6 +56,9 @@ macro_rules! with_kind_fields {
 }
 
 with_kind_fields! {
+    #[serde(deserialize_with = "given")]
+    preset: Option<Preset>,
+    #[serde(deserialize_with = "given")]
     count: Option<u32>,
     prefix: Option<Text>,
     name: Option<Text>,
@@ -53,6 +66,7 @@ with_kind_fields! {
     capacity: Capacities,
     allow_multiple_allocations: bool,
     partitions: Option<Partitions>,
+    parts_first: bool,
     taints: Vec<Taint>,
     binding_conditions: Vec<String>,
     binding_failure_conditions: Vec<String>,
@@ -82,18 +96,25 @@ pub struct PoolSettings {
     pub node_selector: Option<Value>,
     pub all_nodes: bool,
     pub per_device_node_selection: bool,
+    pub extra: Object,
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+impl PoolSettings {
+    pub fn is_shared(&self) -> bool {
+        self.node_selector.is_some() || self.all_nodes || self.per_device_node_selection
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Taint {
     pub key: Text,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "str::is_empty")]
     pub value: Text,
     pub effect: Effect,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Effect {
     NoSchedule,
     NoExecute,
@@ -111,17 +132,38 @@ pub struct Status {
 /// An attribute in Kubernetes' form, such as `{"int": 3}`.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
-pub struct TypedAttribute(pub Value);
+pub struct TypedAttribute {
+    pub kind: String,
+    pub value: Value,
+}
+
+impl TypedAttribute {
+    pub fn new(kind: &str, value: impl Into<Value>) -> Self {
+        Self {
+            kind: kind.into(),
+            value: value.into(),
+        }
+    }
+
+    pub fn int(number: u32) -> Self {
+        Self::new("int", number)
+    }
+
+    pub fn string(text: impl Into<String>) -> Self {
+        Self::new("string", text.into())
+    }
+}
 
 impl TryFrom<Value> for TypedAttribute {
-    type Error = &'static str;
+    type Error = Error;
 
-    fn try_from(value: Value) -> Result<Self, Self::Error> {
+    fn try_from(value: Value) -> Result<Self> {
         let (kind, value) = match value {
             Value::Bool(_) => ("bool".into(), value),
             Value::Number(_) if value.is_i64() => ("int".into(), value),
             Value::Number(_) | Value::String(_) => ("string".into(), value),
             Value::Object(typed) if typed.len() == 1 => {
+                refuse_unquoted(&typed)?;
                 typed.into_iter().next().unwrap_or_default()
             }
             _ => Default::default(),
@@ -129,14 +171,12 @@ impl TryFrom<Value> for TypedAttribute {
         let value = match kind.as_str() {
             "int" | "ints" | "bool" | "bools" => value,
             "string" | "strings" | "version" | "versions" => scalars_as_text(value),
-            _ => {
-                return Err(
-                    "expected a string, a number, a boolean, or one of the keys int, bool, \
-                            string, version, ints, bools, strings and versions",
-                );
-            }
+            _ => bail!(
+                "expected a string, a number, a boolean, or one of the keys int, bool, string, \
+                 version, ints, bools, strings and versions"
+            ),
         };
-        Ok(Self(json!({ kind: value })))
+        Ok(Self { kind, value })
     }
 }
 
@@ -145,6 +185,15 @@ impl TryFrom<Value> for TypedAttribute {
 pub struct Capacity {
     pub value: Quantity,
     pub request_policy: Option<Value>,
+}
+
+impl From<Quantity> for Capacity {
+    fn from(value: Quantity) -> Self {
+        Self {
+            value,
+            request_policy: None,
+        }
+    }
 }
 
 impl TryFrom<Value> for Capacity {
@@ -164,6 +213,9 @@ impl TryFrom<Value> for Capacity {
         let Some(Value::String(value)) = value else {
             bail!("expected a quantity such as 80Gi, alone or under `value`");
         };
+        if value.contains('{') || json!(request_policy).to_string().contains("\"{") {
+            bail!("a capacity takes no placeholders: list a kind under `devices` for each size");
+        }
         Ok(Self {
             value: value.parse()?,
             request_policy,
@@ -223,7 +275,7 @@ pub fn scalars_as_text(mut value: Value) -> Value {
     value
 }
 
-pub fn for_each_scalar(value: &mut Value, change: &dyn Fn(&mut Value)) {
+fn for_each_scalar(value: &mut Value, change: &dyn Fn(&mut Value)) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|v| for_each_scalar(v, change)),
         Value::Object(map) => map.values_mut().for_each(|v| for_each_scalar(v, change)),

@@ -2,6 +2,7 @@
 
 mod examples;
 mod features;
+mod presets;
 mod versions;
 
 use serde_json::Value;

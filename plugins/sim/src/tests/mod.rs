@@ -1,3 +1,8 @@
+mod copying;
+mod placeholders;
+mod presets;
+mod sizes;
+
 use wasdra_sdk::prelude::*;
 use wasdra_sdk::testing::TestHost;
 
@@ -9,6 +14,15 @@ fn host(settings: Value) -> TestHost<Sim> {
 
 fn discover(settings: Value) -> Inventory {
     host(settings).discover().unwrap()
+}
+
+#[track_caller]
+fn assert_refused(settings: Value, expected: &str) {
+    let error = TestHost::<Sim>::new(settings)
+        .err()
+        .expect(expected)
+        .to_string();
+    assert!(error.starts_with(expected), "{error}");
 }
 
 fn device_names(inventory: &Inventory) -> Vec<&str> {
@@ -78,9 +92,59 @@ fn a_container_sees_its_device_and_both_kinds_of_parameters() {
 }
 
 #[test]
-fn parameters_that_are_no_flat_map_fail_the_claim() {
+fn nested_parameters_become_one_variable_for_each_value() {
     let mut host = host(json!({}));
-    for bad in [json!({ "a": { "b": 1 } }), json!([1]), json!(null)] {
+    let parameters = json!({
+        "kind": "Config",
+        "share": { "mode": "Turns", "turns": { "length": 5, "kind": "fair" } },
+        "links": [{ "up": true }, "b"], "none": null, "empty": {},
+    });
+    let claim = host
+        .claim(&["gpu-0"])
+        .unwrap()
+        .with_config(ConfigSource::Claim, parameters);
+    let env = host.prepare(&claim).unwrap().all_edits().env;
+    let env: Vec<_> = env[2..]
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    let expected = [
+        "user_empty={}",
+        "user_links_0_up=true",
+        "user_links_1=b",
+        "user_none=",
+        "user_share_mode=Turns",
+        "user_share_turns_kind=fair",
+        "user_share_turns_length=5",
+    ];
+    assert_eq!(env, expected);
+}
+
+#[test]
+fn a_numa_node_is_published_under_the_standard_name_too() {
+    let name = "resource.kubernetes.io/numaNode";
+    let inventory = discover(json!({ "count": 2, "numaNodes": 2, "partitions": 1 }));
+    for key in [name, "numaNode"] {
+        let nodes = inventory
+            .devices()
+            .map(|device| device.attribute_value(key));
+        assert_eq!(json!(nodes.collect::<Vec<_>>()), json!([0, 0, 1, 1]));
+    }
+    assert!(
+        discover(json!({}))
+            .devices()
+            .all(|device| device.attribute_value(name).is_none())
+    );
+}
+
+#[test]
+fn parameters_that_make_no_variables_fail_the_claim() {
+    let mut host = host(json!({}));
+    let (clashing, long) = (
+        json!({ "a": { "b": 1 }, "a-b": 2 }),
+        json!({ "k".repeat(300): 1 }),
+    );
+    for bad in [clashing, long, json!([1]), json!(null)] {
         let claim = host.claim(&["gpu-0"]).unwrap();
         let error = host.prepare(&claim.with_config(ConfigSource::Claim, bad));
         assert!(
@@ -308,10 +372,6 @@ fn bad_settings_are_refused_with_their_field() {
         ),
     ];
     for (settings, expected) in cases {
-        let error = TestHost::<Sim>::new(settings)
-            .err()
-            .expect(expected)
-            .to_string();
-        assert!(error.starts_with(expected), "{error}");
+        assert_refused(settings, expected);
     }
 }
