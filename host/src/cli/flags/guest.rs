@@ -7,7 +7,7 @@ use clap::builder::BoolishValueParser;
 
 use crate::agent::config::{DriverEntry, parse_pin};
 use crate::guest::source::ModuleRef;
-use crate::model::document::Document;
+use crate::model::document::{Document, read_limited};
 use crate::model::{Api, Digest, DriverName, Limits};
 use crate::os::sync::blocking;
 
@@ -92,8 +92,11 @@ pub async fn read_settings(
     limits: Limits,
 ) -> Result<Document> {
     blocking(move || match (file, text) {
-        (Some(path), _) => Document::read(&path, &limits),
-        (None, Some(text)) => Document::parse(text_flag, text.as_bytes(), &limits),
+        (Some(path), _) => {
+            let bytes = read_limited(&path, limits.config_size)?;
+            Document::parse_settings(&path.display().to_string(), &bytes, &limits)
+        }
+        (None, Some(text)) => Document::parse_settings(text_flag, text.as_bytes(), &limits),
         (None, None) => Ok(Document::empty()),
     })
     .await

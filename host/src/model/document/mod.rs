@@ -8,7 +8,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -73,6 +73,18 @@ impl Document {
                 lines,
             },
         ))
+    }
+
+    /// Like [`parse`](Self::parse), for a guest's settings. Blank text is what a failed export or an
+    /// unset variable leaves, so it is refused instead of meaning the guest's defaults.
+    pub fn parse_settings(origin: &str, bytes: &[u8], limits: &Limits) -> Result<Self> {
+        let document = Self::parse(origin, bytes, limits)?;
+        ensure!(
+            !encoding_rs::UTF_8.decode(bytes).0.trim().is_empty(),
+            "{} is empty; for the guest's defaults, write {{}} or give no settings",
+            one_line(origin)
+        );
+        Ok(document)
     }
 
     /// Settings that were left out.
