@@ -21,4 +21,7 @@ data:
   {{- if .Values.publisher.enabled }}
   publisher.yaml: |
     {{- toYaml (dict "drivers" $forPublisher) | nindent 4 }}
+    {{- with .Values.policy }}
+    {{- toYaml (dict "policy" .) | nindent 4 }}
+    {{- end }}
   {{- end }}

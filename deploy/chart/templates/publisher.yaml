@@ -47,6 +47,9 @@ spec:
             - publish
             {{- include "wasdra.configArgs" $publisher | nindent 12 }}
             - --cache-dir=/var/cache/wasdra/modules
+            {{- if .Values.allowFaults }}
+            - --allow-faults
+            {{- end }}
             {{- range .Values.publisher.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -58,12 +61,18 @@ spec:
           volumeMounts:
             {{- include "wasdra.configMounts" . | nindent 12 }}
             - {name: cache, mountPath: /var/cache/wasdra}
+            {{- if .Values.allowFaults }}
+            - {name: admin, mountPath: /run/wasdra}
+            {{- end }}
             {{- with .Values.publisher.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         {{- include "wasdra.configVolumes" . | nindent 8 }}
         - {name: cache, emptyDir: {}}
+        {{- if .Values.allowFaults }}
+        - {name: admin, emptyDir: {}}
+        {{- end }}
         {{- with .Values.publisher.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

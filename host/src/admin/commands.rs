@@ -30,6 +30,10 @@ pub(super) async fn run(agent: &Arc<Agent>, request: Request, client: &Caller<'_
         }
         Request::Calls(filter) => client.reply(faults.journal().read(&filter)).await,
         Request::Follow(filter) => follow(agent, filter, client).await,
+        Request::ResetCalls => {
+            faults.journal().reset();
+            client.reply(()).await
+        }
         Request::AddFault(rule) => {
             let id = faults.add_rule(agent.sandbox(), rule).await?;
             client.reply(id).await
@@ -100,7 +104,7 @@ async fn receive(
     let mut settings = None;
     if let Some(file) = upload.settings {
         let bytes = (client.attached(&file, limits.config_size, "--max-config-size")).await?;
-        let parse = move || Document::parse(&file.origin, &bytes, &limits);
+        let parse = move || Document::parse_settings(&file.origin, &bytes, &limits);
         settings = Some(blocking(parse).await?);
     }
     let fetcher = agent.fetcher();

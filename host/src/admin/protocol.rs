@@ -80,6 +80,7 @@ pub enum Request {
     Calls(CallFilter),
     /// A list of [`CallRecord`](crate::calls::CallRecord) at each change, until the client leaves.
     Follow(CallFilter),
+    ResetCalls,
     /// The rule's ID.
     AddFault(JsonObject),
     /// [`FaultList`](crate::calls::FaultList)

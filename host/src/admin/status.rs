@@ -92,7 +92,10 @@ pub(super) async fn gather(
     only: Option<&DriverName>,
     with_topology: bool,
 ) -> Result<Status> {
-    let pods = agent.pod_resources().list().await;
+    let pods = match agent.is_publisher() {
+        true => Ok(Default::default()),
+        false => agent.pod_resources().list().await,
+    };
     let topology = match with_topology {
         true => Some(topology::of_agent(agent).await?),
         false => None,

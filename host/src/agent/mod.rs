@@ -169,6 +169,11 @@ impl Agent {
         Ok(())
     }
 
+    /// Whether this is `wasdra publish`, which has no node and no kubelet.
+    pub fn is_publisher(&self) -> bool {
+        self.backend.is_publisher()
+    }
+
     /// Finishes the calls in flight, and removes the sockets.
     pub async fn shutdown(&self) {
         self.stop.cancel();

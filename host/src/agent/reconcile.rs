@@ -81,9 +81,8 @@ impl Agent {
     /// Runs `config` from now on. What fails to load is reported, and what ran before stays.
     pub fn set_config(self: &Arc<Self>, mut config: Config) {
         if self.backend.is_publisher() {
-            // Only DRA has slices, and a publisher passes no fault point.
+            // Only DRA has slices.
             config.drivers.retain(|entry| entry.api == Api::Dra);
-            config.policy = None;
         }
         self.place(&mut lock(&self.wanted).placing, config);
         self.update_workers(true);

@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::{BoxFuture, OptionFuture, join, ready};
 use serde_json::Value;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 
 use super::config::DriverEntry;
 use super::labels::{self, LabelKeeper};
 use super::{Agent, Backend};
 use crate::adapters::{Endpoint, Registration};
-use crate::calls::Gate;
+use crate::calls::{Gate, SharedGate};
 use crate::claims::{Claims, HeldClaim, SetupAtStart};
 use crate::cluster::{PublishGate, PublishStatus, Publisher, Scope};
 use crate::devices::{Devices, LoadedGuest};
@@ -37,6 +37,8 @@ pub struct RunningDriver {
 /// All that runs once the driver serves.
 struct Serving {
     kubelet: Option<(Arc<Gate>, Endpoint)>,
+    /// The inventory after the `device` faults.
+    offered: watch::Receiver<Arc<Inventory>>,
     publisher: Option<Publisher>,
     labels: Option<LabelKeeper>,
     discovery: Task,
@@ -129,9 +131,10 @@ impl RunningDriver {
 
     /// What the driver offers, after the `device` faults.
     pub fn offered(&self) -> Arc<Inventory> {
-        let inventory = self
-            .kubelet()
-            .map_or_else(|| self.devices.inventory(), |(gate, _)| gate.inventory());
+        let inventory = (self.serving.get()).map_or_else(
+            || self.devices.inventory(),
+            |serving| serving.offered.clone(),
+        );
         inventory.borrow().clone()
     }
 
@@ -261,11 +264,13 @@ impl RunningDriver {
                 .filter(|pool| pool.is_shared())
                 .count();
             tracing::info!(driver = %name, module, pools, "publishing shared pools");
-            (Scope::Shared, self.devices.inventory(), Arc::new(Ungated))
+            let gate = SharedGate::new(&self.devices, agent.faults.clone()).await;
+            (Scope::Shared, gate.inventory(), gate)
         };
         let cluster = cluster.filter(|_| catalog.guest.api == Api::Dra);
         Ok(Serving {
             kubelet,
+            offered: inventory.clone(),
             publisher: cluster
                 .map(|cluster| cluster.publish(name.clone(), scope, inventory, gate, problems)),
             labels,
@@ -284,14 +289,12 @@ impl PublishGate for Gate {
     }
 }
 
-struct Ungated;
-
-impl PublishGate for Ungated {
+impl PublishGate for SharedGate {
     fn may_write(&self) -> BoxFuture<'_, Result<bool>> {
         Box::pin(ready(Ok(true)))
     }
 
-    fn before_write(&self, _request: Value) -> BoxFuture<'_, Result<(), String>> {
-        Box::pin(ready(Ok(())))
+    fn before_write(&self, request: Value) -> BoxFuture<'_, Result<(), String>> {
+        Box::pin(self.before_publish(request))
     }
 }

@@ -10,7 +10,7 @@ use super::clock::now_ms;
 use super::journal::OpenCall;
 use super::plan::{Plan, applied};
 use super::{Faults, LoadedPolicy, Outcome, POLICY_FAILED, POLICY_IGNORED, Point};
-use crate::guest::{Decision, PolicyClaim, PolicyEvent};
+use crate::guest::{Decision, PolicyClaim, PolicyEvent, Scene};
 use crate::model::{DeviceId, DriverName, Effect};
 use crate::observe::metrics;
 
@@ -31,6 +31,7 @@ impl Faults {
     pub(super) async fn admit(
         &self,
         open_call: &OpenCall<'_>,
+        scene: Scene,
         claims: Vec<PolicyClaim>,
         devices: Vec<DeviceId>,
     ) -> Result<Plan, String> {
@@ -40,7 +41,7 @@ impl Faults {
         let event = PolicyEvent {
             call_id: open_call.id,
             claims,
-            ..event(open_call.point, open_call.driver, devices)
+            ..event(open_call.point, open_call.driver, scene, devices)
         };
         let mut plan = self.plan_after_holds(open_call, event).await?;
         if let Some(why) = &plan.ignored {
@@ -75,7 +76,8 @@ impl Faults {
         let mut changes = self.active.subscribe();
         let mut holding_policy: Option<LoadedPolicy> = None;
         let actions = loop {
-            let Some(active) = changes.borrow_and_update().clone() else {
+            let active = changes.borrow_and_update().clone();
+            let Some(active) = active.filter(|active| !active.policy.is_idle()) else {
                 break Vec::new();
             };
             let policy = &active.policy;
@@ -138,7 +140,12 @@ impl Faults {
     }
 }
 
-pub(super) fn event(point: Point, driver: &DriverName, devices: Vec<DeviceId>) -> PolicyEvent {
+pub(super) fn event(
+    point: Point,
+    driver: &DriverName,
+    scene: Scene,
+    devices: Vec<DeviceId>,
+) -> PolicyEvent {
     PolicyEvent {
         now_ms: now_ms(),
         point: point.to_string(),
@@ -147,6 +154,7 @@ pub(super) fn event(point: Point, driver: &DriverName, devices: Vec<DeviceId>) -
         held_by: Vec::new(),
         claims: Vec::new(),
         devices,
+        scene,
     }
 }
 

@@ -9,8 +9,8 @@ use tokio::sync::{oneshot, watch};
 use super::decide::{event, time_to_ask_again};
 use super::plan::{ignored, message, targets};
 use super::{Faults, POLICY_IGNORED, Point};
-use crate::guest::{Action, PolicyEvent};
-use crate::model::{Device, DeviceId, DriverName, Health, Inventory};
+use crate::guest::{Action, PolicyEvent, Scene};
+use crate::model::{Device, DeviceId, DriverName, Health, Inventory, NodeName, Pool};
 use crate::observe::metrics;
 use crate::os::tasks::{self, Task};
 
@@ -18,6 +18,7 @@ use crate::os::tasks::{self, Task};
 /// decision, so that a device that the policy hides is not offered even for a moment.
 pub(super) async fn follow(
     driver: DriverName,
+    node: Option<NodeName>,
     mut real: watch::Receiver<Arc<Inventory>>,
     faults: Arc<Faults>,
 ) -> (watch::Receiver<Arc<Inventory>>, Task) {
@@ -27,15 +28,23 @@ pub(super) async fn follow(
         let mut decided = Some(decided);
         let mut policies = faults.active.subscribe();
         let mut hits = HashSet::new();
+        let list = faults.device_lists.join();
         loop {
             let mut inventory = real.borrow_and_update().clone();
             let active = policies.borrow_and_update().clone();
             let mut ask_again_ms = None;
             let hits_before = std::mem::take(&mut hits);
-            if let Some(active) = active {
-                match (active.policy.decide(device_event(&driver, &inventory))).await {
+            if let Some(active) = active.as_ref().filter(|active| !active.policy.is_idle()) {
+                let (offered, unpublished) = split_off_unpublished(&inventory, node.as_ref());
+                let event = device_event(&driver, node.clone(), offered.clone());
+                match active.policy.decide(event).await {
                     Ok(decision) => {
-                        let faulted = apply(&inventory, &decision.actions);
+                        let mut faulted = apply(&offered, &decision.actions);
+                        if !unpublished.is_empty() {
+                            Arc::make_mut(&mut faulted.inventory)
+                                .pools
+                                .extend(unpublished);
+                        }
                         if let Some(why) = faulted.ignored {
                             faults.problems.report(POLICY_IGNORED, "", why);
                         }
@@ -53,6 +62,11 @@ pub(super) async fn follow(
                 !Arc::ptr_eq(&before, offered) && before != *offered
             });
             drop(decided.take());
+            if let Some(active) = active
+                && list.note_decided(active.revision)
+            {
+                faults.log_rule_warnings(&active.policy).await;
+            }
             tokio::select! {
                 changed = real.changed() => if changed.is_err() { return },
                 _ = policies.changed() => {}
@@ -65,9 +79,31 @@ pub(super) async fn follow(
     (receiver, task)
 }
 
-fn device_event(driver: &DriverName, inventory: &Inventory) -> PolicyEvent {
+/// A publisher has no node. The pools that a node would have for itself are not there to be struck.
+fn split_off_unpublished(
+    all: &Arc<Inventory>,
+    node: Option<&NodeName>,
+) -> (Arc<Inventory>, Vec<Pool>) {
+    let (mut offered, mut unpublished) = (all.clone(), Vec::new());
+    if node.is_none() {
+        let pools = &mut Arc::make_mut(&mut offered).pools;
+        unpublished.extend(pools.extract_if(.., |pool| !pool.is_shared()));
+    }
+    (offered, unpublished)
+}
+
+fn device_event(
+    driver: &DriverName,
+    node: Option<NodeName>,
+    inventory: Arc<Inventory>,
+) -> PolicyEvent {
     let devices = inventory.devices().map(|(id, _)| id).collect();
-    event(Point::Device, driver, devices)
+    let scene = Scene {
+        node,
+        inventory,
+        claims: Vec::new(),
+    };
+    event(Point::Device, driver, scene, devices)
 }
 
 struct Faulted {
@@ -164,7 +200,6 @@ fn parse_taint(text: &str) -> Option<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Pool;
 
     fn inventory() -> Arc<Inventory> {
         let device = |name: &str| {

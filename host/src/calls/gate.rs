@@ -14,8 +14,8 @@ use super::plan::Plan;
 use super::{Faults, Point, devices};
 use crate::claims::Claims;
 use crate::devices::Devices;
-use crate::guest::PolicyClaim;
-use crate::model::{AnsweredDevice, ClaimRef, DeviceId, DriverName, Inventory};
+use crate::guest::{ClaimFacts, PolicyClaim, Scene};
+use crate::model::{AnsweredDevice, Claim, ClaimRef, DeviceId, DriverName, Inventory, NodeName};
 use crate::os::tasks::Task;
 
 /// The UID under which the `extra-claim` effect answers.
@@ -34,10 +34,38 @@ pub struct Call {
     pub devices: Vec<DeviceId>,
 }
 
+impl Call {
+    pub(super) fn publish(request: Value) -> Self {
+        Self {
+            point: Point::Publish,
+            method: "PublishResourceSlices",
+            request,
+            devices: Vec::new(),
+        }
+    }
+}
+
+/// What the policy is told of a claim. Nothing is known of one that cannot be found.
+#[derive(Default)]
+struct Known {
+    devices: Vec<DeviceId>,
+    facts: ClaimFacts,
+}
+
+impl From<&Claim> for Known {
+    fn from(claim: &Claim) -> Self {
+        Self {
+            devices: claim.devices().cloned().collect(),
+            facts: claim.into(),
+        }
+    }
+}
+
 /// A driver as the kubelet and the API server see it: with the faults applied.
 pub struct Gate {
     claims: Arc<Claims>,
     faults: Arc<Faults>,
+    node: NodeName,
     inventory: watch::Receiver<Arc<Inventory>>,
     _device_faults: Task,
 }
@@ -45,11 +73,18 @@ pub struct Gate {
 impl Gate {
     pub async fn new(claims: Arc<Claims>, faults: Arc<Faults>) -> Arc<Self> {
         let real = claims.devices();
-        let (inventory, task) =
-            devices::follow(real.name().clone(), real.inventory(), faults.clone()).await;
+        let node = real.catalog().guest.calls.node_name().clone();
+        let (inventory, task) = devices::follow(
+            real.name().clone(),
+            Some(node.clone()),
+            real.inventory(),
+            faults.clone(),
+        )
+        .await;
         Arc::new(Self {
             claims,
             faults,
+            node,
             inventory,
             _device_faults: task,
         })
@@ -74,13 +109,7 @@ impl Gate {
 
     /// The `publish` point: whether a round of writes to the slices may go ahead.
     pub async fn before_publish(&self, request: Value) -> Result<(), String> {
-        let call = Call {
-            point: Point::Publish,
-            method: "PublishResourceSlices",
-            request,
-            devices: Vec::new(),
-        };
-        self.call(call, async { Ok(()) }).await
+        self.call(Call::publish(request), async { Ok(()) }).await
     }
 
     /// Serves a call that names no claims. `work` is not polled if a fault comes in its way.
@@ -89,25 +118,9 @@ impl Gate {
         call: Call,
         work: impl Future<Output = Result<T, String>>,
     ) -> Result<T, String> {
-        let journal = self.faults.journal();
-        let name = self.name();
-        let open_call = journal.open(name, call.point, call.method, &[], &call.request);
-        let result = match self
-            .faults
-            .admit(&open_call, Vec::new(), call.devices)
+        self.faults
+            .serve(self.name(), self.scene(), call, work)
             .await
-        {
-            Ok(plan) => {
-                let result = work.await;
-                plan.lost_reply.map_or(result, Err)
-            }
-            Err(error) => Err(error),
-        };
-        match &result {
-            Ok(answer) => open_call.answered(answer, &[]),
-            Err(error) => open_call.failed(error),
-        }
-        result
     }
 
     /// Prepares the claims side by side.
@@ -122,8 +135,12 @@ impl Gate {
             .map(|claim| self.claims.begin_prepare(claim.clone(), deadline))
             .collect();
         let plan = if self.faults.has_policy() {
-            let devices = join_all(pending.iter_mut().map(|claim| claim.devices())).await;
-            self.admit(&open_call, &claims, devices).await
+            let fetched = join_all(pending.iter_mut().map(|claim| claim.fetched())).await;
+            let known = fetched
+                .into_iter()
+                .map(|claim| claim.map(Known::from).unwrap_or_default());
+            let known = known.collect();
+            self.admit(&open_call, &claims, known).await
         } else {
             Ok(Plan::default())
         };
@@ -158,8 +175,9 @@ impl Gate {
     ) -> ClaimAnswers<()> {
         let open_call = self.open(Point::Unprepare, method, &claims);
         let plan = if self.faults.has_policy() {
-            let devices = (claims.iter()).map(|claim| self.claims.devices_of(&claim.uid));
-            self.admit(&open_call, &claims, devices.collect()).await
+            let held = claims.iter().map(|claim| self.claims.held(&claim.uid));
+            let known = held.map(|claim| claim.as_ref().map(Known::from).unwrap_or_default());
+            self.admit(&open_call, &claims, known.collect()).await
         } else {
             Ok(Plan::default())
         };
@@ -181,17 +199,34 @@ impl Gate {
         &self,
         open_call: &OpenCall<'_>,
         claims: &[ClaimRef],
-        devices: Vec<Vec<DeviceId>>,
+        known: Vec<Known>,
     ) -> Result<Plan, String> {
-        let claims = (claims.iter().zip(&devices))
-            .map(|(claim, devices)| PolicyClaim {
+        let claims = (claims.iter().zip(&known))
+            .map(|(claim, known)| PolicyClaim {
                 uid: claim.uid.to_string(),
                 namespace: claim.namespace.clone(),
                 name: claim.name.clone(),
-                devices: devices.iter().map(|device| device.name.clone()).collect(),
+                devices: known
+                    .devices
+                    .iter()
+                    .map(|device| device.name.clone())
+                    .collect(),
             })
             .collect();
-        self.faults.admit(open_call, claims, devices.concat()).await
+        let (mut scene, mut devices) = (self.scene(), Vec::new());
+        for known in known {
+            scene.claims.push(known.facts);
+            devices.extend(known.devices);
+        }
+        self.faults.admit(open_call, scene, claims, devices).await
+    }
+
+    fn scene(&self) -> Scene {
+        Scene {
+            node: Some(self.node.clone()),
+            inventory: self.devices().inventory().borrow().clone(),
+            claims: Vec::new(),
+        }
     }
 
     /// Does each claim's work, as far as the plan allows, and words the answer as it says.
@@ -241,6 +276,36 @@ impl Gate {
         let errors: Vec<_> = errors.iter().map(Option::as_deref).collect();
         open_call.answered(&ClaimList { claims }, &errors);
         Ok(answers)
+    }
+}
+
+impl Faults {
+    /// Passes a call that names no claims through the journal and the policy.
+    pub(super) async fn serve<T: Serialize>(
+        &self,
+        driver: &DriverName,
+        scene: Scene,
+        call: Call,
+        work: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
+        let open_call = self
+            .journal()
+            .open(driver, call.point, call.method, &[], &call.request);
+        let result = match self
+            .admit(&open_call, scene, Vec::new(), call.devices)
+            .await
+        {
+            Ok(plan) => {
+                let result = work.await;
+                plan.lost_reply.map_or(result, Err)
+            }
+            Err(error) => Err(error),
+        };
+        match &result {
+            Ok(answer) => open_call.answered(answer, &[]),
+            Err(error) => open_call.failed(error),
+        }
+        result
     }
 }
 

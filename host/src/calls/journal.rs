@@ -1,5 +1,8 @@
 //! The recent calls, and exact counts of all of them.
 
+mod counts;
+mod open_call;
+
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Instant, SystemTime};
@@ -10,12 +13,11 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::watch;
 
 use super::Point;
-use super::record::{
-    AppliedFault, CallFilter, CallRecord, CalledClaim, Calls, MethodCount, Outcome,
-};
+use super::record::{CallFilter, CallRecord, CalledClaim, Calls, Outcome};
 use crate::model::text::clipped;
 use crate::model::{ClaimRef, DriverName};
-use crate::observe::metrics;
+use counts::{Counts, Method, Table};
+pub(super) use open_call::OpenCall;
 
 const MAX_CALLS: usize = 1000;
 const MAX_BYTES: usize = 1 << 20;
@@ -38,7 +40,11 @@ struct State {
     entries: BTreeMap<u64, Entry>,
     bytes: usize,
     last_id: u64,
-    counts: Vec<MethodCount>,
+    counts: Counts,
+    /// How many calls have been dropped since the last reset.
+    dropped: u64,
+    /// The ID and the time of the newest of them.
+    newest_dropped: Option<(u64, String)>,
 }
 
 struct Entry {
@@ -85,9 +91,15 @@ impl Journal {
         let mut state = self.lock();
         state.last_id += 1;
         let id = state.last_id;
-        let counter = state.counts_index(driver, point, method);
-        state.counts[counter].calls += 1;
-        state.counts[counter].in_flight += 1;
+        let namespaces = claims
+            .iter()
+            .map(|claim| clipped(&claim.namespace, MAX_NAME_BYTES));
+        let counted = Method {
+            driver: driver.as_str(),
+            point,
+            name: method,
+        };
+        let namespaces = state.counts.arrived(counted, namespaces.collect());
         let started = Instant::now();
         let entry = Entry {
             record: CallRecord {
@@ -118,7 +130,7 @@ impl Journal {
             driver,
             point,
             method,
-            counter,
+            namespaces,
             started,
             closed: false,
         }
@@ -127,15 +139,31 @@ impl Journal {
     /// The matching calls, oldest first, with the counts.
     pub fn read(&self, filter: &CallFilter) -> Calls {
         let state = self.lock();
-        let mut counts = state.counts.clone();
-        counts.retain(|count| filter.matches_method(&count.driver, count.point, &count.method));
-        counts.sort_by(|a, b| (&a.driver, a.point).cmp(&(&b.driver, b.point)));
+        let kept = state.counts.kept_for(filter);
+        let is_before_filter = |(id, time): &(u64, String)| !filter.reaches_back_to(*id, time);
         Calls {
             calls: state.changed_after(0, filter),
-            counts,
+            counts_exact: kept.is_some()
+                || state.newest_dropped.as_ref().is_none_or(is_before_filter),
+            counts: kept.unwrap_or_else(|| state.count(filter)).rows(filter),
             last_id: state.last_id,
-            dropped: state.last_id - state.entries.len() as u64,
+            dropped: state.dropped,
         }
+    }
+
+    /// Forgets the calls that have ended, and their counts. IDs go on from where they are.
+    pub fn reset(&self) {
+        let state = &mut *self.lock();
+        state
+            .entries
+            .retain(|_, entry| entry.record.outcome.is_open());
+        state.bytes = state
+            .entries
+            .values()
+            .map(|entry| entry.record.bytes())
+            .sum();
+        state.counts.reset();
+        (state.dropped, state.newest_dropped) = (0, None);
     }
 
     /// Reads the matching calls now, and again whenever they change.
@@ -201,26 +229,21 @@ impl Journal {
 }
 
 impl State {
-    /// The position in `counts` of this method's counts, which are added if need be.
-    fn counts_index(&mut self, driver: &DriverName, point: Point, method: &str) -> usize {
-        let is_for_method =
-            |count: &MethodCount| count.method == method && count.driver == driver.as_str();
-        self.counts
-            .iter()
-            .position(is_for_method)
-            .unwrap_or_else(|| {
-                self.counts.push(MethodCount {
-                    driver: driver.to_string(),
-                    point,
-                    method: method.to_owned(),
-                    calls: 0,
-                    ok: 0,
-                    errors: 0,
-                    abandoned: 0,
-                    in_flight: 0,
-                });
-                self.counts.len() - 1
-            })
+    /// Counts the matching calls that the journal still holds.
+    fn count(&self, filter: &CallFilter) -> Table {
+        let mut table = Table::default();
+        for call in self.entries.values().map(|entry| &entry.record) {
+            if let Some(outcome) = filter.outcome_of(call) {
+                let method = Method {
+                    driver: &call.driver,
+                    point: call.point,
+                    name: &call.method,
+                };
+                table.arrived(method);
+                table.ended(method, outcome);
+            }
+        }
+        table
     }
 
     /// Drops the oldest calls until the journal is within its bounds. Calls in flight go last.
@@ -231,8 +254,13 @@ impl State {
                 Some(&CallRecord { id, .. }) => self.entries.remove_entry(&id),
                 None => self.entries.pop_first(),
             };
-            let Some((_, entry)) = oldest else { return };
+            let Some((id, entry)) = oldest else { return };
             self.bytes -= entry.record.bytes();
+            self.dropped += 1;
+            self.newest_dropped = self
+                .newest_dropped
+                .take()
+                .max(Some((id, entry.record.time)));
         }
     }
 
@@ -266,121 +294,6 @@ impl Follower<'_> {
             if !calls.is_empty() || self.revisions.changed().await.is_err() {
                 return calls;
             }
-        }
-    }
-}
-
-/// A call in flight. Dropping it unanswered records that the caller gave up.
-pub(super) struct OpenCall<'a> {
-    journal: &'a Journal,
-    pub id: u64,
-    pub driver: &'a DriverName,
-    pub point: Point,
-    method: &'static str,
-    claims: Vec<ClaimRef>,
-    counter: usize,
-    started: Instant,
-    closed: bool,
-}
-
-impl OpenCall<'_> {
-    /// Records a decision. A fault that holds the call once more is not counted again.
-    pub fn record_decision(&self, outcome: Outcome, faults: &[AppliedFault]) {
-        self.journal.update(self.id, |record| {
-            record.outcome = outcome;
-            for fault in faults {
-                if record.faults.len() < MAX_FAULTS && !record.faults.contains(fault) {
-                    metrics::fault(self.driver.as_str(), self.point.as_str(), &fault.effect);
-                    record.faults.push(fault.clone());
-                }
-            }
-        });
-    }
-
-    /// Records why the policy gave no decision.
-    pub fn record_policy_error(&self, why: &str) {
-        self.journal.update(self.id, |record| {
-            record.policy_error = Some(clipped(why, MAX_ERROR_BYTES));
-        });
-    }
-
-    /// Records the answer, with an error or none for each of the call's claims.
-    pub fn answered(mut self, answer: &impl Serialize, claim_errors: &[Option<&str>]) {
-        let failed = claim_errors.iter().any(Option::is_some);
-        let outcome = if failed { Outcome::Error } else { Outcome::Ok };
-        let answer = body(answer);
-        self.warn(claim_errors.iter().copied());
-        self.close(outcome, |record| {
-            record.answer = Some(answer);
-            for (claim, error) in record.claims.iter_mut().zip(claim_errors) {
-                claim.error = error.map(|error| clipped(error, MAX_ERROR_BYTES));
-            }
-            record.error = record.claims.iter().find_map(|claim| {
-                let error = claim.error.as_ref()?;
-                Some(format!("{}/{}: {error}", claim.namespace, claim.name))
-            });
-        });
-    }
-
-    /// Records that the whole call failed, and with it each claim.
-    pub fn failed(mut self, error: &str) {
-        self.warn(std::iter::repeat(Some(error)));
-        self.close(Outcome::Error, |record| {
-            record.error = Some(clipped(error, MAX_ERROR_BYTES));
-            for claim in &mut record.claims {
-                claim.error.clone_from(&record.error);
-            }
-        });
-    }
-
-    /// A failed prepare or unprepare is a warning in the log, with a line for each claim.
-    fn warn<'e>(&self, errors: impl Iterator<Item = Option<&'e str>>) {
-        let is_logged = self.point.has_claims() || self.point == Point::Allocate;
-        let count = if is_logged {
-            self.claims.len().max(1)
-        } else {
-            0
-        };
-        for (index, error) in errors.take(count).enumerate() {
-            if let Some(error) = error {
-                let claim = self.claims.get(index).map(tracing::field::display);
-                let (driver, error) = (self.driver.as_str(), clipped(error, MAX_ERROR_BYTES));
-                tracing::warn!(driver, claim, "{} failed: {error}", self.point);
-            }
-        }
-    }
-
-    fn close(&mut self, outcome: Outcome, fill: impl FnOnce(&mut CallRecord)) {
-        self.closed = true;
-        {
-            let count = &mut self.journal.lock().counts[self.counter];
-            count.in_flight -= 1;
-            match outcome {
-                Outcome::Ok => count.ok += 1,
-                Outcome::Abandoned => count.abandoned += 1,
-                _ => count.errors += 1,
-            }
-        }
-        self.journal.update(self.id, |record| {
-            record.outcome = outcome;
-            record.duration_ms = milliseconds_since(self.started);
-            fill(record);
-        });
-        if self.point != Point::Publish {
-            let ok = outcome == Outcome::Ok;
-            let duration = self.started.elapsed();
-            metrics::call(self.driver.as_str(), self.method, ok, duration);
-        }
-    }
-}
-
-impl Drop for OpenCall<'_> {
-    fn drop(&mut self) {
-        if !self.closed {
-            self.warn(std::iter::repeat(Some("the caller gave up")));
-            self.close(Outcome::Abandoned, |record| {
-                record.error = Some("the caller gave up".into());
-            });
         }
     }
 }

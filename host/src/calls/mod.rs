@@ -2,6 +2,7 @@
 
 mod clock;
 mod decide;
+mod device_lists;
 mod devices;
 mod gate;
 mod journal;
@@ -9,7 +10,9 @@ mod plan;
 mod policy;
 mod record;
 mod rules;
+mod shared_gate;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -24,9 +27,12 @@ pub use gate::{Call, Gate};
 pub use journal::Journal;
 pub use policy::LoadedPolicy;
 pub use record::*;
+pub use rules::rule_warning;
+pub use shared_gate::SharedGate;
 
 use crate::model::Digest;
 use crate::observe::problems::Problems;
+use device_lists::DeviceLists;
 
 const POLICY_FAILED: &str = "PolicyFailed";
 const POLICY_IGNORED: &str = "PolicyActionIgnored";
@@ -42,6 +48,9 @@ pub struct Faults {
     changing: Mutex<()>,
     /// Of the policy now active.
     failures: AtomicU64,
+    last_revision: AtomicU64,
+    device_lists: DeviceLists,
+    logged_warnings: std::sync::Mutex<BTreeSet<String>>,
     stopping: CancellationToken,
     journal: Journal,
     problems: Problems,
@@ -49,6 +58,8 @@ pub struct Faults {
 
 struct Active {
     policy: LoadedPolicy,
+    /// Counts up with each change of the policy or its settings.
+    revision: u64,
     changed_over_admin_socket: bool,
 }
 
@@ -83,6 +94,9 @@ impl Faults {
             active: watch::Sender::new(None),
             changing: Mutex::new(()),
             failures: AtomicU64::new(0),
+            last_revision: AtomicU64::new(0),
+            device_lists: DeviceLists::default(),
+            logged_warnings: std::sync::Mutex::default(),
             stopping: CancellationToken::new(),
             journal: Journal::default(),
             problems,
@@ -177,8 +191,9 @@ impl Faults {
         self.stopping.cancel();
     }
 
+    /// Whether there is a policy to ask.
     fn has_policy(&self) -> bool {
-        self.active.borrow().is_some()
+        (self.active.borrow().as_ref()).is_some_and(|active| !active.policy.is_idle())
     }
 
     fn current(&self) -> Option<Arc<Active>> {
@@ -203,6 +218,7 @@ impl Faults {
         self.active.send_replace(policy.map(|policy| {
             Arc::new(Active {
                 policy,
+                revision: self.last_revision.fetch_add(1, Ordering::Relaxed) + 1,
                 changed_over_admin_socket,
             })
         }));

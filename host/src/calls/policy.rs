@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
 use super::clock::now_ms;
+use super::rules::has_no_rules;
 use crate::guest::source::Module;
 use crate::guest::{Decision, GuestError, PolicyEvent, PolicyGuest, Sandbox};
 use crate::model::Digest;
@@ -17,6 +18,8 @@ pub struct LoadedPolicy {
     pub(super) origin: String,
     pub(super) digest: Digest,
     pub(super) settings: Document,
+    /// The highest N of the rules named `rN` so far, so that no ID is given out twice.
+    pub(super) last_rule_number: u64,
     guest: Arc<PolicyGuest>,
 }
 
@@ -30,7 +33,7 @@ impl LoadedPolicy {
             let (guest, json) = (compiled.policy(runner.clone())?, settings.json());
             let configure = async {
                 compiled.describe(runner.turn().await?, &json).await?;
-                guest.configure(&json, now_ms()).await
+                configure(&guest, &module.origin, settings).await
             };
             configure
                 .await
@@ -44,20 +47,25 @@ impl LoadedPolicy {
             origin: module.origin.clone(),
             digest: module.digest.clone(),
             settings: settings.clone(),
+            last_rule_number: 0,
             guest,
         })
     }
 
     /// The same instance, so with its counts, under other settings.
     pub(super) async fn configured(&self, settings: Document) -> Result<Self> {
-        self.guest
-            .configure(&settings.json(), now_ms())
+        configure(&self.guest, &self.origin, &settings)
             .await
             .map_err(|error| explained(&settings, &error))?;
         Ok(Self {
             settings,
             ..self.clone()
         })
+    }
+
+    /// Whether it lets everything pass, so that it need not be asked.
+    pub(super) fn is_idle(&self) -> bool {
+        has_no_rules(&self.origin, &self.settings)
     }
 
     pub(super) fn is_same_instance(&self, other: &Self) -> bool {
@@ -69,11 +77,25 @@ impl LoadedPolicy {
     }
 
     pub(super) async fn report(&self) -> Result<Value> {
+        if self.is_idle() {
+            return Ok(Value::Null);
+        }
         let json = self.guest.report(now_ms()).await?;
         if json.is_empty() {
             return Ok(Value::Null);
         }
         serde_json::from_str(&json).context("the policy's report is not JSON")
+    }
+}
+
+async fn configure(
+    guest: &Arc<PolicyGuest>,
+    origin: &str,
+    settings: &Document,
+) -> Result<(), GuestError> {
+    match has_no_rules(origin, settings) {
+        true => guest.configure_idle(settings.as_json(), now_ms()).await,
+        false => guest.configure(settings.as_json(), now_ms()).await,
     }
 }
 

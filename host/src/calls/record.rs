@@ -110,7 +110,7 @@ impl CallRecord {
     }
 }
 
-/// The calls of one driver's method since the host started.
+/// The calls of one driver's method since the host started, or since the journal was reset.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MethodCount {
@@ -129,11 +129,27 @@ pub struct MethodCount {
 #[serde(rename_all = "camelCase")]
 pub struct Calls {
     pub calls: Vec<CallRecord>,
+    /// Of the matching calls.
     pub counts: Vec<MethodCount>,
+    /// False if the counts may lack calls that the journal has dropped.
+    #[serde(default)]
+    pub counts_exact: bool,
     /// The newest call's ID, whether it matched or not.
     pub last_id: u64,
     /// How many calls the journal no longer holds.
     pub dropped: u64,
+}
+
+impl Calls {
+    /// Fails unless the counts are those of exactly the calls that `filter` selects.
+    pub fn check_counts(&self, filter: &CallFilter) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.counts_exact || !(filter.needs_each_call() || filter.namespace.is_some()),
+            "cannot count with these filters, since the journal no longer holds all the calls that \
+             they may match; give a later --since, or begin with `wasdra calls --reset`"
+        );
+        Ok(())
+    }
 }
 
 /// Selects calls from the journal. The default selects all.
@@ -155,16 +171,36 @@ pub struct CallFilter {
     pub faulted: bool,
     /// Only calls that came after the one with this ID.
     pub since: Option<u64>,
+    /// Only calls that came at this time or later, written as a call's `time` is.
+    pub since_time: Option<String>,
 }
 
 impl CallFilter {
     pub(super) fn matches(&self, call: &CallRecord) -> bool {
-        self.since.is_none_or(|since| call.id > since)
+        self.outcome_of(call).is_some()
+    }
+
+    /// How the call went for the claims asked about, if it matches.
+    pub(super) fn outcome_of(&self, call: &CallRecord) -> Option<Outcome> {
+        let may_match = self.reaches_back_to(call.id, &call.time)
             && self.matches_method(&call.driver, call.point, &call.method)
-            && !(self.faulted && call.faults.is_empty())
-            && self
-                .outcome_for_claims(call)
-                .is_some_and(|outcome| self.matches_outcome(outcome))
+            && !(self.faulted && call.faults.is_empty());
+        let outcome = may_match.then(|| self.outcome_for_claims(call))??;
+        self.matches_outcome(outcome).then_some(outcome)
+    }
+
+    pub(super) fn reaches_back_to(&self, id: u64, time: &str) -> bool {
+        self.since.is_none_or(|since| id > since)
+            && self.since_time.as_deref().is_none_or(|since| time >= since)
+    }
+
+    /// Whether it asks for more than the running counts tell apart.
+    pub(super) fn needs_each_call(&self) -> bool {
+        self.claim.is_some()
+            || !self.outcome.is_empty()
+            || self.faulted
+            || self.since.is_some_and(|since| since > 0)
+            || self.since_time.is_some()
     }
 
     pub(super) fn matches_method(&self, driver: &str, point: Point, method: &str) -> bool {

@@ -70,14 +70,11 @@ impl Claims {
         self.ledger.count()
     }
 
-    /// The devices that the claim holds.
-    pub fn devices_of(&self, uid: &ClaimUid) -> Vec<DeviceId> {
+    /// The claim as the ledger has it.
+    pub fn held(&self, uid: &ClaimUid) -> Option<Claim> {
         self.ledger
             .get(uid)
-            .iter()
-            .flat_map(|record| record.bound.claim.devices())
-            .cloned()
-            .collect()
+            .map(|record| record.bound.claim.clone())
     }
 
     /// A version that cannot be read has a problem of its own in `status`.

@@ -16,8 +16,7 @@ use super::ledger::{DeviceMetadata, LockedClaim, LockedDevices, Phase, Record};
 use crate::devices::{LoadedGuest, UnknownDevice};
 use crate::guest::{GuestError, Turn};
 use crate::model::{
-    AnsweredDevice, BoundClaim, Claim, ClaimRef, ClaimUid, DeviceId, FetchError, PreparedDevice,
-    RepeatReason,
+    AnsweredDevice, BoundClaim, Claim, ClaimRef, ClaimUid, FetchError, PreparedDevice, RepeatReason,
 };
 use crate::os::sync::lock;
 
@@ -52,15 +51,10 @@ pub struct PendingPrepare {
 }
 
 impl PendingPrepare {
-    /// The claim's devices, or none if it cannot be fetched. [`Self::run`] then gives that error.
-    pub async fn devices(&mut self) -> Vec<DeviceId> {
+    /// The claim, or none if it cannot be fetched. [`Self::run`] then gives that error.
+    pub async fn fetched(&mut self) -> Option<&Claim> {
         let fetched = self.fetch().await;
-        self.fetched
-            .insert(fetched)
-            .iter()
-            .flat_map(Claim::devices)
-            .cloned()
-            .collect()
+        self.fetched.insert(fetched).as_ref().ok()
     }
 
     /// Forgets the fetched claim, which a long wait may have outdated.

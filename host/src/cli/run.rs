@@ -41,7 +41,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             .run_until_cancelled(withdraw(args.host))
             .await
             .context("told to stop before the slices were withdrawn")??,
-        Command::Publish(args) => publish(args.host, &stop).await?,
+        Command::Publish(args) => publish(*args, &stop).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -84,18 +84,36 @@ async fn serve_node(
     host.run(&agent, config, policy, serve, stop).await
 }
 
-async fn publish(host: HostArgs, stop: &CancellationToken) -> Result<()> {
-    let Some(config) = stop.run_until_cancelled(host.config()).await.transpose()? else {
+async fn publish(args: PublishArgs, stop: &CancellationToken) -> Result<()> {
+    let PublishArgs { host, faults, .. } = &args;
+    let read = async {
+        anyhow::Ok((
+            host.config().await?,
+            faults.policy(&host.limits.limits()).await?,
+        ))
+    };
+    let Some((config, policy)) = stop.run_until_cancelled(read).await.transpose()? else {
         return Ok(());
     };
-    let agent = host
-        .publisher(Cluster::connect(host.kubeconfig.as_deref()).await?)
-        .await?;
+    let mut options = host.nodeless_options()?;
+    options.allow_faults = faults.allow_faults;
+    options
+        .protected
+        .extend(std::path::absolute(&args.admin_socket));
+    let cluster = Cluster::connect(host.kubeconfig.as_deref()).await?;
+    let agent = Agent::new(options, Backend::Publisher(cluster), Problems::default()).await?;
     let serve = async {
+        // A publisher may run beside a node's host, so it takes the socket only when it is asked to.
+        if faults.allow_faults {
+            let admin = AdminServer::bind(&args.admin_socket).await?;
+            agent.serve().await?;
+            admin.serve(agent.clone()).await;
+            return Ok(());
+        }
         agent.serve().await?;
         pending().await
     };
-    host.run(&agent, config, None, serve, stop).await
+    host.run(&agent, config, policy, serve, stop).await
 }
 
 async fn withdraw(host: HostArgs) -> Result<()> {

@@ -186,8 +186,15 @@ pub struct PublishArgs {
     #[arg(long)]
     pub withdraw: bool,
 
+    /// With --allow-faults, the socket that `fault` and the other commands talk to
+    #[arg(long, env = "WASDRA_ADMIN_SOCKET", value_name = "PATH", default_value = crate::admin::DEFAULT_SOCKET)]
+    pub admin_socket: PathBuf,
+
     #[command(flatten)]
     pub host: HostArgs,
+
+    #[command(flatten)]
+    pub faults: FaultArgs,
 }
 
 impl HostArgs {

@@ -123,13 +123,20 @@ impl Chaos {
         let seed = names::hash(format!("{} {period} {}", self.settings.seed, event.driver));
         let mut random = Rng::with_seed(seed);
         let mut decision = Decision::pass().ask_again_ms(period_ms - age_ms % period_ms);
+        let mut struck: BTreeMap<Effect, Vec<u32>> = BTreeMap::new();
         for position in 0..event.devices.len() {
             let effect = self.settings.roll(Point::Device, &mut random);
             if is_new {
                 self.count(Point::Device, effect);
             }
-            let action = effect.map(|effect| action(effect).target(position));
-            decision.actions.extend(action);
+            if let Some(effect) = effect {
+                struck.entry(effect).or_default().push(position as u32);
+                decision.actions.push(action(effect).target(position));
+            }
+        }
+        for (effect, devices) in struck {
+            let parts = wasdra_sdk::scene::partitions(&devices).into_iter();
+            (decision.actions).extend(parts.map(|part| action(effect).target(part as usize)));
         }
         decision
     }

@@ -17,8 +17,8 @@ pub struct Settings {
     pub percent: f64,
     pub points: Vec<Point>,
     effects: Vec<Effect>,
-    /// Empty means all.
-    drivers: Vec<Text>,
+    #[serde(deserialize_with = "wasdra_sdk::settings::given")]
+    drivers: Option<Vec<Text>>,
     pub max_delay: Milliseconds,
     pub period: Milliseconds,
 }
@@ -31,7 +31,7 @@ impl Default for Settings {
             percent: 10.0,
             points: vec![Point::Prepare, Point::Unprepare],
             effects: vec![Error, RpcError, Delay, LoseReply, Unhealthy],
-            drivers: Vec::new(),
+            drivers: None,
             max_delay: Milliseconds(2000),
             period: Milliseconds(30_000),
         }
@@ -62,6 +62,17 @@ impl Settings {
             let message = format!("must be at least {MIN_PERIOD_MS}ms");
             return Err(Error::setting("period", message));
         }
+        let is_blank = |name: &Text| name.trim().is_empty();
+        if (self.drivers.iter()).any(|names| names.is_empty() || names.iter().any(is_blank)) {
+            let mend = "is empty or has an empty name; name drivers, or leave the key out for all";
+            return Err(Error::setting("drivers", mend));
+        }
+        if self.points.is_empty() {
+            return Err(Error::setting(
+                "points",
+                "is empty; name a point, such as prepare",
+            ));
+        }
         if self.points.iter().all(|p| self.effects_at(*p).is_empty()) {
             return Err(Error::setting(
                 "effects",
@@ -74,7 +85,7 @@ impl Settings {
     /// The event's point, if it is one to strike at.
     pub fn point_of(&self, event: &Event) -> Option<Point> {
         let has_driver =
-            self.drivers.is_empty() || self.drivers.iter().any(|d| d.0 == event.driver);
+            (self.drivers.as_ref()).is_none_or(|names| names.iter().any(|d| d.0 == event.driver));
         Point::from_name(&event.point).filter(|point| has_driver && self.points.contains(point))
     }
 

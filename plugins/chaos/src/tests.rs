@@ -79,8 +79,27 @@ fn bad_settings_name_their_field() {
         ("maxDelay", json!(5)),
         ("effects", json!(["vanish"])),
         ("points", json!(["prepar"])),
+        ("points", json!([])),
+        ("points", json!(null)),
+        ("effects", json!([])),
+        ("drivers", json!([])),
+        ("drivers", json!([""])),
+        ("drivers", json!(null)),
     ] {
         let error = chaos(json!({ field: value })).err().unwrap();
         assert!(error.field.unwrap().starts_with(field));
     }
+}
+
+#[test]
+fn a_faulty_device_takes_its_partitions_with_it() {
+    let mut chaos = chaos(json!({ "percent": 10, "points": ["device"] })).unwrap();
+    let mut struck = || -> Vec<usize> {
+        let actions = chaos.decide(&event("device", 1000)).actions;
+        actions.iter().filter_map(|action| action.target).collect()
+    };
+    let alone = struck();
+    let spared = (0..64).find(|position| !alone.contains(position)).unwrap();
+    wasdra_sdk::testing::FakeScene::new().partitions(alone[0] as u32, &[spared as u32]);
+    assert_eq!(struck(), [alone, vec![spared]].concat());
 }

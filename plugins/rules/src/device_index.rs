@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use wasdra_sdk::DeviceRef;
 use wasdra_sdk::shared::glob::{Token, tokens};
 
+use crate::attributes::AttributeIndex;
 use crate::filters::Filters;
 
 /// Trigrams are hashed into 2¹² lists. Two that share a list only cost time.
@@ -19,8 +20,12 @@ pub struct DeviceIndex<'a> {
     devices: &'a [DeviceRef],
     all: Vec<u32>,
     by_trigram: OnceCell<Vec<Vec<u32>>>,
-    by_pattern: BTreeMap<String, Vec<u32>>,
+    attributes: AttributeIndex,
+    by_filters: BTreeMap<DeviceFilters, Vec<u32>>,
 }
+
+/// A rule's `device` and `attributes`.
+type DeviceFilters = (Option<String>, Vec<(String, String)>);
 
 impl<'a> DeviceIndex<'a> {
     pub fn new(devices: &'a [DeviceRef]) -> Self {
@@ -28,21 +33,25 @@ impl<'a> DeviceIndex<'a> {
             devices,
             all: (0..devices.len() as u32).collect(),
             by_trigram: OnceCell::new(),
-            by_pattern: BTreeMap::new(),
+            attributes: AttributeIndex::default(),
+            by_filters: BTreeMap::new(),
         }
     }
 
-    /// The positions of the devices that pass the `device` filter, in ascending order.
+    /// The positions of the devices that pass `device` and `attributes`, in ascending order.
     pub fn matching(&mut self, filters: &Filters) -> &[u32] {
-        let Some(pattern) = &filters.device else {
-            return &self.all;
-        };
-        if !self.by_pattern.contains_key(pattern) {
-            let mut found = self.candidates(pattern).to_vec();
+        let key = (filters.device.clone(), filters.attributes.clone());
+        if !self.by_filters.contains_key(&key) {
+            let mut found = match (&filters.device, filters.attributes.first()) {
+                (Some(pattern), _) => self.candidates(pattern).to_vec(),
+                (None, Some((name, pattern))) => self.attributes.having(name, pattern),
+                (None, None) => return &self.all,
+            };
             found.retain(|position| filters.has_device(&self.devices[*position as usize]));
-            self.by_pattern.insert(pattern.clone(), found);
+            self.attributes.narrow(&mut found, filters);
+            self.by_filters.insert(key.clone(), found);
         }
-        &self.by_pattern[pattern]
+        &self.by_filters[&key]
     }
 
     fn candidates(&self, pattern: &str) -> &[u32] {

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use wasdra_sdk::prelude::*;
-use wasdra_sdk::shared::faults::Effect;
+use wasdra_sdk::scene;
+use wasdra_sdk::shared::faults::{Effect, Point};
 
 use crate::active::ActiveRule;
 use crate::device_index::DeviceIndex;
+use crate::picking::pick;
 
 /// Gives each device each effect only once, however many rules strike it, so that the size of the
-/// answer is not the product of the rules and the devices.
+/// answer is not the product of the rules and the devices. Rules on calls strike nothing here, but
+/// learn whether their filters fit any device.
 pub fn decide<'a>(
     rules: impl DoubleEndedIterator<Item = &'a mut ActiveRule>,
     event: &Event,
@@ -19,16 +22,37 @@ pub fn decide<'a>(
     let mut decision = Decision::pass();
     // The host keeps the last reason for ill health, so the last rule must get a device first.
     for active in rules.rev() {
-        let picked = active.pick_devices(event, index.matching(&active.rule.filters));
+        let (filters, strikes_devices) = (&active.rule.filters, active.rule.point == Point::Device);
+        if !strikes_devices && !filters.picks_devices() {
+            continue;
+        }
+        let matching = match filters.has_driver(&event.driver) {
+            true => index.matching(filters),
+            false => &[],
+        };
+        active.note_match(event, !matching.is_empty());
+        if !strikes_devices {
+            continue;
+        }
+        if active.is_waiting(event.now_ms) {
+            active.ask_again_at_next_change(event, &mut decision);
+            continue;
+        }
+        let picked = pick(&active.rule.filters, &event.devices, matching);
+        active.note_picked(event, matching.len(), &picked);
         let Some(action) = active.action().filter(|_| !picked.is_empty()) else {
             continue;
         };
-        active.ask_again_at_expiry(event, &mut decision);
+        active.ask_again_at_next_change(event, &mut decision);
         // Different taints add up, so each counts as an effect of its own.
         let taint = (active.rule.effect == Some(Effect::Taint)).then(|| action.message.clone());
         let struck = (struck.entry((active.rule.effect, taint)))
             .or_insert_with(|| Positions::none_of(event.devices.len()));
-        let fresh = struck.insert_all(&picked);
+        let mut fresh = struck.insert_all(&picked);
+        // A device that an earlier turn struck has had its partitions struck with it.
+        if !fresh.is_empty() && struck.absent > 0 {
+            fresh.extend(struck.insert_all(&scene::partitions(&fresh)));
+        }
         if picked.len() == event.devices.len() && !fresh.is_empty() {
             decision.actions.push(action);
         } else {

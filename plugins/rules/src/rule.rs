@@ -24,6 +24,12 @@ pub struct Delay {
     pub jitter_ms: u64,
 }
 
+impl Delay {
+    pub fn draw(self, random: &mut fastrand::Rng) -> u64 {
+        self.least_ms + random.u64(0..=self.jitter_ms)
+    }
+}
+
 impl Rule {
     pub(crate) fn holds(&self) -> bool {
         self.effect == Some(Effect::Hold)

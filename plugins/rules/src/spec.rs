@@ -1,6 +1,7 @@
 //! Rules as they are written, and their checks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::UNIX_EPOCH;
 
 use serde::Deserialize;
 use wasdra_sdk::prelude::*;
@@ -8,12 +9,17 @@ use wasdra_sdk::settings;
 use wasdra_sdk::shared::faults::{Effect, Point};
 use wasdra_sdk::shared::names::{is_label_name, parse_taint};
 
-use crate::filters::Filters;
+use crate::filters::{Draw, Filters, Start};
 use crate::rule::{Delay, Rule};
+
+const EMPTY: &str = "has no value; give one, or leave it out";
 
 const MAX_RULES: usize = 1000;
 const MAX_MESSAGE_BYTES: usize = 1024;
 const MAX_PATTERN_BYTES: usize = 512;
+const MAX_NODES: usize = 1000;
+/// As many as a device can have.
+const MAX_ATTRIBUTES: usize = 32;
 const MAX_TIME_MS: u128 = 365 * 24 * 3600 * 1000;
 
 /// Reads and checks the policy's settings. Each rule comes with its ID, if it was given one.
@@ -25,7 +31,7 @@ pub fn parse(json: &str) -> Result<Vec<(Option<String>, Rule)>> {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Settings {
-    rules: Option<Vec<Spec>>,
+    rules: Option<Vec<Object>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -52,11 +58,18 @@ struct Spec {
     driver: Option<Text>,
     namespace: Option<Text>,
     claim: Option<Text>,
+    pod: Option<Text>,
     device: Option<Text>,
+    attributes: Option<BTreeMap<String, Text>>,
+    /// A pattern, or a list of them.
+    nodes: Option<Value>,
+    node_percent: Option<f64>,
     after: u32,
     times: Option<u32>,
     percent: Option<f64>,
     seed: u64,
+    draw: Option<Draw>,
+    start: Option<Text>,
     #[serde(rename = "for")]
     lifetime: Option<Text>,
 }
@@ -67,8 +80,8 @@ impl Settings {
         let too_many = format!("there can be at most {MAX_RULES} rules");
         require(specs.len() <= MAX_RULES, "rules", too_many)?;
         let mut ids = BTreeSet::new();
-        let rules = specs.iter().enumerate().map(|(index, spec)| {
-            let checked = spec.id(&mut ids).and_then(|id| Ok((id, spec.rule()?)));
+        let rules = specs.iter().enumerate().map(|(index, fields)| {
+            let checked = Spec::of(fields).and_then(|spec| Ok((spec.id(&mut ids)?, spec.rule()?)));
             checked.map_err(|error| error.within(&format!("rules[{index}]")))
         });
         rules.collect()
@@ -76,14 +89,23 @@ impl Settings {
 }
 
 impl Spec {
-    fn id<'a>(&'a self, taken: &mut BTreeSet<&'a str>) -> Result<Option<String>> {
+    /// An unset variable in a template leaves a key without a value. Read as a key that is not
+    /// there, it would widen the fault to everything.
+    fn of(fields: &Object) -> Result<Self> {
+        match fields.iter().find(|(_, value)| value.is_null()) {
+            Some((key, _)) => Err(Error::setting(key, EMPTY)),
+            None => settings::from_value(&fields.clone().into()),
+        }
+    }
+
+    fn id(&self, taken: &mut BTreeSet<String>) -> Result<Option<String>> {
         let Some(id) = self.id.as_deref() else {
             return Ok(None);
         };
         let rule = "use at most 63 letters, digits and inner '-', '_' or '.'";
         require(is_label_name(id), "id", rule)?;
         require(
-            taken.insert(id),
+            taken.insert(id.to_owned()),
             "id",
             format!("another rule is named {id}"),
         )?;
@@ -170,17 +192,12 @@ impl Spec {
                 return Ok(None);
             };
             require_point(point, field, "can match", fits)?;
-            let size = format!("use 1 to {MAX_PATTERN_BYTES} bytes");
-            require(
-                (1..=MAX_PATTERN_BYTES).contains(&pattern.len()),
-                field,
-                size,
-            )?;
-            Ok(Some(pattern.to_owned()))
+            checked_pattern(field, pattern).map(Some)
         };
         let is_share = |percent| (0.0..=100.0).contains(&percent);
         let share = "give a number from 0 to 100";
         require(self.percent.is_none_or(is_share), "percent", share)?;
+        require(self.node_percent.is_none_or(is_share), "nodePercent", share)?;
         require(self.times != Some(0), "times", "must be at least 1")?;
         let for_ms = time_ms("for", &self.lifetime)?;
         require(for_ms != Some(0), "for", "must be at least 1ms")?;
@@ -188,14 +205,76 @@ impl Spec {
             driver: pattern("driver", &self.driver, |_| true)?,
             namespace: pattern("namespace", &self.namespace, Point::has_claims)?,
             claim: pattern("claim", &self.claim, Point::has_claims)?,
+            pod: pattern("pod", &self.pod, Point::has_claims)?,
             device: pattern("device", &self.device, names_devices)?,
+            attributes: self.attributes(point)?,
+            nodes: self.nodes()?,
+            node_percent: self.node_percent,
             after: self.after,
             times: self.times,
             percent: self.percent,
             seed: self.seed,
+            draw: self.draw.unwrap_or(Draw::Sequence),
+            start: self.start()?,
             for_ms,
         })
     }
+
+    fn attributes(&self, point: Point) -> Result<Vec<(String, String)>> {
+        const FIELD: &str = "attributes";
+        let Some(attributes) = &self.attributes else {
+            return Ok(Vec::new());
+        };
+        require_point(point, FIELD, "can match", names_devices)?;
+        require(!attributes.is_empty(), FIELD, EMPTY)?;
+        let too_many = format!("give at most {MAX_ATTRIBUTES}");
+        require(attributes.len() <= MAX_ATTRIBUTES, FIELD, too_many)?;
+        let checked = |(name, value): (&String, &Text)| {
+            let name = checked_pattern(FIELD, name)?;
+            let value = checked_pattern(FIELD, value).map_err(|error| error.context(&name))?;
+            Ok((name, value))
+        };
+        attributes.iter().map(checked).collect()
+    }
+
+    fn nodes(&self) -> Result<Vec<String>> {
+        const FIELD: &str = "nodes";
+        let patterns: Vec<Text> = match &self.nodes {
+            None => return Ok(Vec::new()),
+            Some(list @ Value::Array(_)) => settings::from_value(list),
+            Some(one) => settings::from_value(&json!([one])),
+        }
+        .map_err(|_| Error::setting(FIELD, "give a node's name, or a list of them"))?;
+        require(!patterns.is_empty(), FIELD, EMPTY)?;
+        require(
+            patterns.len() <= MAX_NODES,
+            FIELD,
+            format!("give at most {MAX_NODES}"),
+        )?;
+        patterns
+            .iter()
+            .map(|pattern| checked_pattern(FIELD, pattern))
+            .collect()
+    }
+
+    fn start(&self) -> Result<Option<Start>> {
+        let moment = self.start.as_deref().map(humantime::parse_rfc3339);
+        if let Some(Ok(moment)) = moment {
+            let since_1970 = moment.duration_since(UNIX_EPOCH).unwrap_or_default();
+            return Ok(Some(Start::At(since_1970.as_millis() as u64)));
+        }
+        let mend = "give a wait of at most a year, such as 30s, or a time in UTC, such as \
+                    2030-01-31T09:00:00Z";
+        let wait = time_ms("start", &self.start).map_err(|_| Error::setting("start", mend))?;
+        Ok(wait.map(Start::After))
+    }
+}
+
+fn checked_pattern(field: &str, pattern: &str) -> Result<String> {
+    require(!pattern.trim().is_empty(), field, EMPTY)?;
+    let size = format!("use at most {MAX_PATTERN_BYTES} bytes");
+    require(pattern.len() <= MAX_PATTERN_BYTES, field, size)?;
+    Ok(pattern.to_owned())
 }
 
 fn require(holds: bool, field: &str, message: impl Into<String>) -> Result<()> {

@@ -111,3 +111,76 @@ fn calls_and_faults_are_counted_in_the_metrics() {
         assert!(metrics.lines().any(counts_one), "{label}:\n{metrics}");
     }
 }
+
+#[test]
+fn every_filter_narrows_the_counts_and_a_reset_clears_them() {
+    let bench = Bench::start();
+    let (a, b) = (bench.claim("a", "gpu-0"), bench.claim("b", "gpu-1"));
+    bench.cli("fault add prepare --error broken --claim b --times 1");
+    bench.prepare_all(&[&a, &b]);
+    let mark = bench.json("calls")["lastId"].take();
+    bench.prepare(&b).unwrap();
+    let counted = |filter: &str| {
+        let counts =
+            bench.json(&format!("calls --counts --point prepare {filter}"))["counts"].take();
+        ["calls", "ok", "errors"].map(|key| counts[0][key].as_u64().unwrap_or_default())
+    };
+    for (filter, expected) in [
+        ("--namespace default", [2, 1, 1]),
+        ("--namespace other", [0, 0, 0]),
+        ("--claim a", [1, 1, 0]),
+        ("--outcome error", [1, 0, 1]),
+        ("--faulted", [1, 0, 1]),
+        (&format!("--since {mark} --namespace default"), [1, 1, 0]),
+        ("--since 1h", [2, 1, 1]),
+        ("--since 2200-01-01T00:00:00Z", [0, 0, 0]),
+    ] {
+        assert_eq!(counted(filter), expected, "{filter}");
+    }
+    bench.cli("calls --reset");
+    assert_eq!(counted(""), [0, 0, 0]);
+    bench.prepare(&a).unwrap();
+    assert_eq!(
+        [counted(""), counted("--namespace default")],
+        [[1, 1, 0]; 2]
+    );
+}
+
+#[test]
+fn a_filter_that_is_empty_or_cannot_apply_is_refused() {
+    let bench = Bench::start();
+    let refusal = |words: &[&str]| {
+        let output = bench.host.command(words).output().unwrap();
+        assert!(!output.status.success(), "{words:?}");
+        String::from_utf8(output.stderr).unwrap()
+    };
+    for flag in [
+        "--driver",
+        "--method",
+        "--namespace",
+        "--claim",
+        "--outcome",
+        "--since",
+    ] {
+        assert_has(&refusal(&["calls", "--counts", flag, ""]), flag);
+    }
+    for flag in [
+        "--driver",
+        "--namespace",
+        "--claim",
+        "--pod",
+        "--device",
+        "--attribute",
+        "--nodes",
+        "--start",
+    ] {
+        assert_has(
+            &refusal(&["fault", "add", "prepare", "--hold", flag, ""]),
+            flag,
+        );
+    }
+    assert_has(
+        &refusal(&words("calls --reset --namespace ci")),
+        "cannot be used with",
+    );
+}

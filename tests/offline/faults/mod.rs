@@ -3,6 +3,7 @@
 mod admin;
 mod calls;
 mod clock;
+mod cluster;
 mod effects;
 mod filters;
 mod policies;

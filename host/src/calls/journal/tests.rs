@@ -93,3 +93,68 @@ fn a_follower_gets_each_change_once() {
     first.failed("no");
     assert_eq!(news(), Some(vec![1]));
 }
+
+/// Answers a call with one claim in each namespace, and with these errors.
+fn answer(journal: &Journal, claims: &[(&str, Option<&str>)]) {
+    let named = claims.iter().map(|(namespace, _)| ClaimRef {
+        uid: "uid".parse().unwrap(),
+        namespace: (*namespace).into(),
+        name: "gpu".into(),
+    });
+    let (named, driver) = (named.collect::<Vec<_>>(), driver());
+    let errors: Vec<_> = claims.iter().map(|(_, error)| *error).collect();
+    journal
+        .open(&driver, Point::Prepare, "Prepare", &named, &())
+        .answered(&(), &errors);
+}
+
+/// The calls, those that went well and those that failed, if the journal can tell.
+fn counted(journal: &Journal, namespace: &str, since: Option<u64>) -> Option<(u64, u64, u64)> {
+    let filter = CallFilter {
+        namespace: Some(namespace.into()),
+        since,
+        ..CallFilter::default()
+    };
+    let read = journal.read(&filter);
+    read.check_counts(&filter).ok()?;
+    Some(
+        read.counts
+            .first()
+            .map_or((0, 0, 0), |row| (row.calls, row.ok, row.errors)),
+    )
+}
+
+#[test]
+fn narrowed_counts_are_exact_or_refused() {
+    let journal = Journal::default();
+    for _ in 0..1200 {
+        answer(&journal, &[("a", None), ("a", None), ("b", Some("no"))]);
+    }
+    assert_eq!(counted(&journal, "a", None), Some((1200, 1200, 0)));
+    assert_eq!(counted(&journal, "b", None), Some((1200, 0, 1200)));
+    assert_eq!(counted(&journal, "c", None), Some((0, 0, 0)));
+    assert_eq!(counted(&journal, "a", Some(200)), Some((1000, 1000, 0)));
+    assert_eq!(counted(&journal, "a", Some(199)), None);
+
+    (0..1100).for_each(|n| answer(&journal, &[(&format!("ns-{n}"), None)]));
+    assert_eq!(counted(&journal, "a", None), Some((1200, 1200, 0)));
+    assert_eq!(counted(&journal, "ns-1099", None), None);
+    journal.reset();
+    answer(&journal, &[("ns-1099", None)]);
+    assert_eq!(counted(&journal, "ns-1099", None), Some((1, 1, 0)));
+}
+
+#[test]
+fn a_reset_keeps_only_the_calls_in_flight() {
+    let (journal, driver) = (Journal::default(), driver());
+    let waiting = open(&journal, &driver, &["a"]);
+    open(&journal, &driver, &["b"]).failed("no");
+    journal.reset();
+    let read = journal.read(&CallFilter::default());
+    assert_eq!(
+        (ids(&read.calls), read.last_id, read.dropped),
+        (vec![1], 2, 0)
+    );
+    waiting.answered(&(), &[None]);
+    assert_eq!(counted(&journal, "ns", None), Some((1, 1, 0)));
+}

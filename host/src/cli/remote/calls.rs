@@ -1,7 +1,7 @@
 //! `calls`: reads the journal.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use tokio::time::timeout;
@@ -22,6 +22,10 @@ pub struct CallsArgs {
     /// Show how many calls each method has had, instead of the calls
     #[arg(long, conflicts_with_all = ["follow", "wait"])]
     counts: bool,
+
+    /// Forget the calls that have ended, and start the counts from zero
+    #[arg(long, conflicts_with_all = ["counts", "follow", "wait", "FilterFlags"])]
+    reset: bool,
 
     /// Keep printing calls as they come and change
     #[arg(short, long, conflicts_with = "wait")]
@@ -52,7 +56,7 @@ pub struct CallsArgs {
 #[command(next_help_heading = "Filters")]
 struct FilterFlags {
     /// Only this driver's calls
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
     driver: Option<String>,
 
     /// Only calls at this point
@@ -60,15 +64,15 @@ struct FilterFlags {
     point: Option<Point>,
 
     /// Only this method, such as NodePrepareResources
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
     method: Option<String>,
 
     /// Only calls with a claim in this namespace
-    #[arg(long, value_name = "NS")]
+    #[arg(long, value_name = "NS", value_parser = parse_name)]
     namespace: Option<String>,
 
     /// Only calls with this claim: a name, namespace/name or UID
-    #[arg(long)]
+    #[arg(long, value_parser = parse_name)]
     claim: Option<String>,
 
     /// Only calls with one of these outcomes
@@ -79,13 +83,48 @@ struct FilterFlags {
     #[arg(long)]
     faulted: bool,
 
-    /// Only calls that came after the one with this ID
-    #[arg(long, value_name = "ID")]
-    since: Option<u64>,
+    /// Only calls after the one with this ID, in the last 5m, or from 2030-01-31T09:00:00Z on
+    #[arg(long, value_name = "ID|TIME", value_parser = parse_since)]
+    since: Option<Since>,
+}
+
+#[derive(Clone, Copy)]
+enum Since {
+    Id(u64),
+    Time(SystemTime),
+}
+
+fn parse_since(text: &str) -> Result<Since, &'static str> {
+    let ago = || SystemTime::now().checked_sub(parse_time(text).ok()?);
+    let time = || {
+        humantime::parse_rfc3339(text)
+            .ok()
+            .or_else(ago)
+            .map(Since::Time)
+    };
+    (text.parse().ok().map(Since::Id).or_else(time)).ok_or(
+        "give a call's ID, a duration such as 5m, or a time in UTC such as 2030-01-31T09:00:00Z",
+    )
+}
+
+/// An unset variable leaves a filter empty, and a count of no calls would look like an answer.
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("it has no value; give one, or leave the flag out"),
+        _ => Ok(text.to_owned()),
+    }
 }
 
 impl FilterFlags {
     fn filter(&self) -> CallFilter {
+        let (since, since_time) = match self.since {
+            None => (None, None),
+            Some(Since::Id(id)) => (Some(id), None),
+            Some(Since::Time(time)) => (
+                None,
+                Some(humantime::format_rfc3339_millis(time).to_string()),
+            ),
+        };
         CallFilter {
             driver: self.driver.clone(),
             point: self.point,
@@ -94,12 +133,16 @@ impl FilterFlags {
             claim: self.claim.clone(),
             outcome: self.outcome.clone(),
             faulted: self.faulted,
-            since: self.since,
+            since,
+            since_time,
         }
     }
 }
 
 pub async fn run(host: &AdminClient, args: CallsArgs) -> Result<()> {
+    if args.reset {
+        return host.ask(&Request::ResetCalls).await;
+    }
     if args.follow {
         return follow(host, args.filter.filter(), args.output.output).await;
     }
@@ -108,6 +151,9 @@ pub async fn run(host: &AdminClient, args: CallsArgs) -> Result<()> {
         false => None,
     };
     let mut journal: Calls = host.ask(&Request::Calls(args.filter.filter())).await?;
+    if args.counts {
+        journal.check_counts(&args.filter.filter())?;
+    }
     if let Some(awaited) = awaited {
         journal.calls = awaited;
     }

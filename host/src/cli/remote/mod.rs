@@ -3,6 +3,7 @@
 mod calls;
 mod fault;
 mod load;
+mod rule_flags;
 mod status;
 
 use std::path::PathBuf;

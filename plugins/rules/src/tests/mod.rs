@@ -1,3 +1,5 @@
+mod cluster;
+
 use wasdra_sdk::{ClaimRef, DeviceRef, settings};
 
 use super::*;
@@ -201,6 +203,12 @@ fn a_bad_rule_names_its_field_and_leaves_the_earlier_rules_in_force() {
         ("prepare", "for", json!("0s")),
         ("prepare", "claim", json!("")),
         ("prepare", "error", json!("x".repeat(1025))),
+        ("prepare", "nodePercent", json!(-1)),
+        ("prepare", "nodes", json!({ "a": 1 })),
+        ("prepare", "start", json!("tomorrow")),
+        ("prepare", "draw", json!("dice")),
+        ("get-info", "attributes", json!({ "a": 1 })),
+        ("get-info", "pod", json!("a")),
         ("get-info", "namespace", json!("ci")),
         ("device", "error", json!("no")),
     ] {
@@ -246,4 +254,35 @@ fn rules_that_overlap_give_each_device_each_effect_once() {
     assert_eq!(actions, expected);
     let hits = reported(&mut policy, "hits");
     assert_eq!((&hits[0], &hits[500]), (&json!(20_000), &json!(2)));
+}
+
+#[test]
+fn a_filter_without_a_value_is_refused() {
+    let names = ["driver", "namespace", "claim", "pod", "device", "nodes"];
+    let others = [
+        "attributes",
+        "nodePercent",
+        "after",
+        "times",
+        "percent",
+        "start",
+        "for",
+        "delay",
+    ];
+    let null = names.iter().chain(&others).map(|key| (*key, json!(null)));
+    let blank = names
+        .iter()
+        .flat_map(|key| [(*key, json!("")), (*key, json!(" "))]);
+    let empty = [
+        ("nodes", json!([])),
+        ("nodes", json!(["a", ""])),
+        ("attributes", json!({})),
+        ("attributes", json!({ "model": "" })),
+    ];
+    for (key, value) in null.chain(blank).chain(empty) {
+        let rule = json!([{ "point": "prepare", "error": "no", key: value }]);
+        let error = configure(&mut Rules::default(), rule).unwrap_err();
+        assert_eq!(error.field, Some(format!("rules[0].{key}")), "{error}");
+        assert!(error.message.contains("has no value"), "{error}");
+    }
 }
