@@ -16,6 +16,7 @@ mod lifecycle;
 mod pci;
 mod plumbing;
 mod recovery;
+mod remote;
 mod sandbox;
 mod scaffold;
 mod ship;

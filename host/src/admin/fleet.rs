@@ -8,9 +8,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
 use super::connection::{Caller, Connection, Incoming};
-use super::{
-    Hello, ListedNode, NodeList, OLDEST_PROTOCOL, PROTOCOL, Request, SocketRequest, commands,
-};
+use super::{Hello, ListedNode, NodeList, Request, SocketRequest, commands};
 use crate::agent::Agent;
 use crate::model::{NodeLabels, NodeName};
 use crate::observe::problems::Problems;
@@ -74,12 +72,7 @@ impl Served {
     }
 
     fn hello(&self) -> Hello {
-        Hello {
-            version: env!("CARGO_PKG_VERSION").into(),
-            protocol: PROTOCOL,
-            oldest_protocol: OLDEST_PROTOCOL,
-            fleet: matches!(self, Self::Fleet(..)),
-        }
+        Hello::of_this_release(matches!(self, Self::Fleet(..)))
     }
 
     async fn list(&self) -> Result<NodeList> {

@@ -4,13 +4,18 @@ mod client;
 mod commands;
 mod connection;
 mod fleet;
+pub mod hosts;
 mod protocol;
+mod relay;
 mod server;
+mod skew;
 mod status;
+mod troubles;
 
-pub use client::AdminClient;
+pub use client::{AdminClient, Replies};
 pub use fleet::{Fleet, FleetNode};
 pub use protocol::*;
+pub use relay::relay;
 pub use server::AdminServer;
 pub use status::*;
 

@@ -65,7 +65,13 @@ enum Command {
 /// Runs the command named in the process's arguments.
 pub fn main() -> ExitCode {
     share_one_heap();
-    let cli = Cli::parse();
+    let cli = match remote::is_kubectl_plugin() {
+        // clap calls the program by its first argument.
+        true => Cli::parse_from(
+            (["kubectl wasdra".into()].into_iter()).chain(std::env::args_os().skip(1)),
+        ),
+        false => Cli::parse(),
+    };
     run_to_end(cli).unwrap_or_else(|error| {
         if output::is_output_closed(&error) {
             return ExitCode::SUCCESS;

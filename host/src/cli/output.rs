@@ -4,6 +4,9 @@ use std::io::{self, Write};
 
 use crate::model::text::one_line;
 
+/// Makes a terminal erase the line that the cursor is on.
+pub const CLEAR_LINE: &str = "\x1b[2K";
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Table,
@@ -43,9 +46,16 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> anyhow::Result<String> {
+    let rows = std::iter::once(header.map(str::to_owned)).chain(rows);
+    columns(rows.map(Vec::from))
+}
+
+/// Like [`table`], for rows whose length is not known beforehand. The first is the header.
+pub fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<String> {
     let mut writer = tabwriter::TabWriter::new(Vec::new());
-    for row in std::iter::once(header.map(str::to_owned)).chain(rows) {
-        writeln!(writer, "{}", row.map(|cell| one_line(&cell)).join("\t"))?;
+    for row in rows {
+        let cells: Vec<_> = row.iter().map(|cell| one_line(cell)).collect();
+        writeln!(writer, "{}", cells.join("\t"))?;
     }
     let text = String::from_utf8(writer.into_inner()?)?;
     Ok(text

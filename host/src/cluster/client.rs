@@ -19,7 +19,7 @@ const KEEP_ALIVE_PROBES: u32 = 3;
 
 /// Makes a client from `kubeconfig`, else `KUBECONFIG`, else the pod's service account. It blocks,
 /// since it reads files and may run a credential plugin.
-pub fn build(kubeconfig: Option<PathBuf>) -> Result<kube::Client> {
+pub fn build(kubeconfig: Option<PathBuf>, context: Option<String>) -> Result<kube::Client> {
     // This fails only if a provider is installed already.
     #[allow(
         deprecated,
@@ -33,7 +33,7 @@ pub fn build(kubeconfig: Option<PathBuf>) -> Result<kube::Client> {
         .or_else(|| std::env::var_os("KUBECONFIG"))
         .filter(|files| !files.is_empty());
     let config = match files {
-        Some(files) => read_kubeconfig(std::env::split_paths(&files))
+        Some(files) => read_kubeconfig(std::env::split_paths(&files), context)
             .with_context(|| format!("cannot use the kubeconfig {}", files.display()))?,
         None => kube::Config::incluster().map_err(|error| {
             anyhow!("no cluster to talk to: give --kubeconfig, set KUBECONFIG, or run in a pod ({error})")
@@ -45,12 +45,18 @@ pub fn build(kubeconfig: Option<PathBuf>) -> Result<kube::Client> {
     with_keep_alives(config).context("cannot set up a client for the API server")
 }
 
-fn read_kubeconfig(files: impl Iterator<Item = PathBuf>) -> Result<kube::Config> {
+fn read_kubeconfig(
+    files: impl Iterator<Item = PathBuf>,
+    context: Option<String>,
+) -> Result<kube::Config> {
     let mut merged = Kubeconfig::default();
     for file in files.filter(|file| !file.as_os_str().is_empty()) {
         merged = merged.merge(Kubeconfig::read_from(file)?)?;
     }
-    let options = KubeConfigOptions::default();
+    let options = KubeConfigOptions {
+        context,
+        ..KubeConfigOptions::default()
+    };
     let config = kube::Config::from_custom_kubeconfig(merged, &options);
     Ok(tokio::runtime::Handle::current().block_on(config)?)
 }

@@ -7,7 +7,10 @@ mod claims;
 mod client;
 mod discovery;
 mod events;
+mod exec;
 mod facts;
+mod host_pods;
+mod lookup;
 mod node;
 mod publisher;
 mod slices;
@@ -21,6 +24,9 @@ use anyhow::Result;
 
 use crate::os::sync::blocking;
 
+pub use exec::{Exec, ExecFailure, PodGone};
+pub use host_pods::HostPod;
+pub use lookup::Objects;
 pub use node::NodeMetadata;
 pub use publisher::{PublishGate, PublishStatus, Publisher};
 pub use slices::{Scope, render_slices};
@@ -39,9 +45,14 @@ impl Cluster {
     /// Reads `kubeconfig`, else `KUBECONFIG`, else the pod's service account. It sends nothing
     /// yet, so a host starts while the API server is away.
     pub async fn connect(kubeconfig: Option<&Path>) -> Result<Self> {
+        Self::connect_to(kubeconfig, None).await
+    }
+
+    /// Like [`connect`](Self::connect), in another context of the kubeconfig than its current one.
+    pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Self> {
         let kubeconfig = kubeconfig.map(Path::to_owned);
         Ok(Self {
-            client: blocking(move || client::build(kubeconfig)).await?,
+            client: blocking(move || client::build(kubeconfig, context)).await?,
             served: Arc::default(),
             features: Default::default(),
         })
@@ -54,12 +65,12 @@ impl Cluster {
 }
 
 /// The elements of a JSON list; none if it is absent.
-fn items(list: &serde_json::Value) -> &[serde_json::Value] {
+pub fn items(list: &serde_json::Value) -> &[serde_json::Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// The text of a JSON string; empty if it is absent.
-fn text(string: &serde_json::Value) -> &str {
+pub fn text(string: &serde_json::Value) -> &str {
     string.as_str().unwrap_or_default()
 }
 

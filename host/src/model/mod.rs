@@ -10,6 +10,7 @@ mod limits;
 mod names;
 pub mod partitions;
 pub mod quantity;
+mod selector;
 // These are the SDK's own files, reached through a link so that `cargo package` includes them.
 #[path = "../../scaffold/sdk/shared/mod.rs"]
 pub mod shared;
@@ -22,6 +23,7 @@ pub use facts::*;
 pub use inventory_check::check_inventory;
 pub use limits::*;
 pub use names::*;
+pub use selector::LabelSelector;
 pub use shared::faults::{Effect, Point};
 pub use shared::names::{
     is_dns_label, is_dns_subdomain, is_label_key, is_label_name, is_label_value,

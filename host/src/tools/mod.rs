@@ -4,3 +4,4 @@ pub mod check;
 pub mod demo;
 pub mod new;
 pub mod rehearsal;
+pub mod why;

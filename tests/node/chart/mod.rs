@@ -1,6 +1,7 @@
 //! The image and the chart on two real kubelets. The steps share one cluster and one release.
 
 mod admission;
+mod cluster_wide;
 mod release;
 mod rollout;
 mod sidecar;
@@ -34,7 +35,8 @@ fn the_chart_serves_two_nodes_from_install_to_uninstall() {
     a_guest_added_to_the_image_serves_a_pod(&nodes[1]);
     a_shared_pool_serves_both_nodes(&nodes);
     admission::each_account_is_confined(&release, &nodes);
-    a_fault_on_one_node_leaves_the_other_alone(&release, &nodes);
+    cluster_wide::a_fault_on_one_node_is_explained_and_leaves_the_other_alone(&nodes);
+    cluster_wide::a_module_reaches_every_node_that_answers(&nodes);
     a_policy_is_loaded_from_standard_input(&release, &nodes[1]);
     new_settings_and_a_policy_restart_no_pod(&release, &nodes[0]);
     uninstalling_removes_every_slice(&release, &first);
@@ -192,23 +194,6 @@ fn a_shared_pool_serves_both_nodes(nodes: &[Node; 2]) {
     for node in nodes {
         remove_user(node, &format!("rack-{}", node.name()));
     }
-}
-
-fn a_fault_on_one_node_leaves_the_other_alone(release: &Release, [broken, sound]: &[Node; 2]) {
-    release.wasdra(
-        broken,
-        &["fault", "add", "prepare", "--error", "out of order"],
-    );
-    create_user(broken, "unlucky", SIM);
-    run_user(sound, "lucky", SIM);
-    wait_for_failure(broken, "unlucky", "out of order");
-    assert_eq!(broken.phase("unlucky"), "Pending");
-    assert_eq!(sound.prepare_failures("lucky"), [""; 0]);
-
-    release.wasdra(broken, &["fault", "clear"]);
-    broken.wait_running("unlucky");
-    remove_user(broken, "unlucky");
-    remove_user(sound, "lucky");
 }
 
 fn failing_prepare(message: &str) -> Value {

@@ -160,6 +160,16 @@ impl Outputs {
         self.add("status", &host.json(&["status", "--topology"]));
         self.add("fault list", &host.json(&["fault", "list"]));
         self.add("calls", &host.json(&["calls"]));
+        let on_node = |words: &[&str]| host.command(&[words, &["--node", NODE_NAME]].concat());
+        self.run("status --node", &mut on_node(&["status"]));
+        self.run("calls --node", &mut on_node(&["calls"]));
+        self.run("fault list --node", &mut on_node(&["fault", "list"]));
+        let claims = json!([{"name": "held", "resourceClaimName": "held"}]);
+        let metadata = json!({"namespace": "default", "name": "held-pod"});
+        let spec = json!({"nodeName": NODE_NAME, "resourceClaims": claims});
+        (node.api).put("pods", json!({"metadata": metadata, "spec": spec}));
+        let mut why = host.command(&["why", "held-pod"]);
+        self.run("why", why.env("KUBECONFIG", node.api.kubeconfig()));
 
         let mut follow = host.command(&["calls", "--follow", "--outcome", "held", "-o", "json"]);
         let mut follower = follow.stdout(Stdio::piped()).spawn().unwrap();

@@ -9,11 +9,10 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::SubjectArgs;
-use crate::cli::output::{self, Format};
+use crate::cli::output::{self, CLEAR_LINE, Format};
 use crate::model::text::{lines, one_line};
 use crate::tools::check::{self, CheckOptions, ConfigSubject, Finding, Outcome, Report, Update};
 
-const CLEAR_LINE: &str = "\x1b[2K";
 const NAME_WIDTH: usize = 13;
 const INDENT: &str = "\n      ";
 

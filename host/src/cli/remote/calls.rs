@@ -1,5 +1,7 @@
 //! `calls`: reads the journal.
 
+pub mod cluster;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
@@ -188,26 +190,31 @@ async fn wait(host: &AdminClient, args: &CallsArgs) -> Result<Vec<CallRecord>> {
 
 async fn follow(host: &AdminClient, filter: CallFilter, format: Format) -> Result<()> {
     let mut replies = host.send(&Request::Follow(filter), &[]).await?;
+    let mut print_row = row_printer();
+    if format == Format::Table {
+        print_row("", HEADER.map(str::to_owned))?;
+    }
+    loop {
+        for call in replies.next::<Vec<CallRecord>>().await? {
+            match format {
+                Format::Json => print(serde_json::to_string(&call)?)?,
+                Format::Table => print_row("", row(&call))?,
+            }
+        }
+    }
+}
+
+/// Prints rows one by one, each behind some text, in columns that only ever widen.
+fn row_printer() -> impl FnMut(&str, [String; 9]) -> Result<()> {
     let mut widths = [4, 24, 16, 10, 16, 9, 8, 12, 0];
-    let mut print_row = |cells: [String; 9]| {
-        let mut line = String::new();
+    move |lead, cells| {
+        let mut line = one_line(lead);
         for (cell, width) in cells.iter().zip(&mut widths) {
             let cell = one_line(cell);
             *width = cell.chars().count().clamp(*width, 64);
             line += &format!("{cell:width$}  ", width = *width);
         }
         print(line.trim_end())
-    };
-    if format == Format::Table {
-        print_row(HEADER.map(str::to_owned))?;
-    }
-    loop {
-        for call in replies.next::<Vec<CallRecord>>().await? {
-            match format {
-                Format::Json => print(serde_json::to_string(&call)?)?,
-                Format::Table => print_row(row(&call))?,
-            }
-        }
     }
 }
 

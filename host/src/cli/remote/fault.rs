@@ -1,5 +1,7 @@
 //! `fault`: edits the rules of `builtin:rules`, which is also what checks them.
 
+pub mod cluster;
+
 use std::io::{Write, stderr};
 
 use anyhow::Result;
@@ -12,6 +14,8 @@ use crate::calls::{FaultList, PolicyStatus, rule_warning};
 use crate::cli::output::{Format, OutputArgs, print, print_json, table};
 
 use crate::model::text::{lines, one_line};
+
+const HEADER: [&str; 7] = ["ID", "POINT", "EFFECT", "FILTERS", "SEEN", "HITS", "STATE"];
 
 #[derive(clap::Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one value in a process")]
@@ -109,17 +113,17 @@ pub fn describe(policy: Option<&PolicyStatus>, faults: &[Value]) -> Result<Strin
     if faults.is_empty() {
         return Ok(text + ", no faults listed");
     }
-    let header = ["ID", "POINT", "EFFECT", "FILTERS", "SEEN", "HITS", "STATE"];
-    let rows = faults.iter().map(|fault| {
-        header.map(|column| match &fault[column.to_lowercase()] {
-            Value::String(text) if !text.is_empty() => text.clone(),
-            Value::String(_) | Value::Null => "-".into(),
-            other => other.to_string(),
-        })
-    });
-    text += &format!("\n{}", table(header, rows)?);
+    text += &format!("\n{}", table(HEADER, faults.iter().map(row))?);
     for warning in faults.iter().filter_map(rule_warning) {
         text += &format!("\nWarning: {warning}");
     }
     Ok(text)
+}
+
+fn row(fault: &Value) -> [String; 7] {
+    HEADER.map(|column| match &fault[column.to_lowercase()] {
+        Value::String(text) if !text.is_empty() => text.clone(),
+        Value::String(_) | Value::Null => "-".into(),
+        other => other.to_string(),
+    })
 }

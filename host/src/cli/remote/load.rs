@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bytes::Bytes;
 
-use crate::admin::{AdminClient, Attachment, Loaded, ModuleSource, Request, Upload, UploadLimits};
+use super::many::{finish, print_lines, print_nodes, tell};
+use super::reach::Reach;
+use crate::admin::{Attachment, Loaded, ModuleSource, Request, Upload, UploadLimits};
 use crate::agent::config::parse_pin;
 use crate::cli::output::{Format, OutputArgs, print, print_json};
 use crate::guest::source::{Fetcher, ModuleRef};
@@ -13,6 +15,12 @@ use crate::model::document::read_limited;
 use crate::model::text::one_line;
 use crate::model::{Digest, DriverName};
 use crate::os::sync::blocking;
+
+/// Asking many hosts for their limits would take an exec for each. They apply their own anyway.
+const LIMITS_FOR_MANY: UploadLimits = UploadLimits {
+    module_size: 256 << 20,
+    config_size: 64 << 20,
+};
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {
@@ -44,25 +52,31 @@ pub struct ModuleArgs {
     output: OutputArgs,
 }
 
-pub async fn policy(host: &AdminClient, command: PolicyCommand) -> Result<()> {
-    match command {
-        PolicyCommand::Load(module) => module.send(host, Request::LoadPolicy).await,
-        PolicyCommand::Clear => host.ask(&Request::ClearPolicy).await,
+pub async fn policy(reach: &Reach, command: PolicyCommand) -> Result<()> {
+    match (command, reach) {
+        (PolicyCommand::Load(module), _) => module.send(reach, Request::LoadPolicy).await,
+        (PolicyCommand::Clear, Reach::One(host)) => host.ask(&Request::ClearPolicy).await,
+        (PolicyCommand::Clear, Reach::Many(hosts)) => tell(hosts, &Request::ClearPolicy).await,
     }
 }
 
-pub async fn swap(
-    host: &AdminClient,
-    driver: Option<DriverName>,
-    module: ModuleArgs,
-) -> Result<()> {
+pub async fn swap(reach: &Reach, driver: Option<DriverName>, module: ModuleArgs) -> Result<()> {
     let request = |upload| Request::Swap { driver, upload };
-    module.send(host, request).await
+    module.send(reach, request).await
+}
+
+fn describe(loaded: &Loaded) -> String {
+    let what = (loaded.driver.as_ref()).map_or("the policy", DriverName::as_str);
+    let (module, digest) = (one_line(&loaded.module), loaded.digest.short());
+    format!("{what} is now {module} ({digest})")
 }
 
 impl ModuleArgs {
-    async fn send(self, host: &AdminClient, request: impl FnOnce(Upload) -> Request) -> Result<()> {
-        let limits: UploadLimits = host.ask(&Request::Limits).await?;
+    async fn send(self, reach: &Reach, request: impl FnOnce(Upload) -> Request) -> Result<()> {
+        let limits = match reach {
+            Reach::One(host) => host.ask(&Request::Limits).await?,
+            Reach::Many(_) => LIMITS_FOR_MANY,
+        };
         let settings = self.read_settings(&limits).await?;
         let (module, module_bytes) = self.read_module(&limits).await?;
         let upload = Upload {
@@ -74,14 +88,25 @@ impl ModuleArgs {
             }),
         };
         let (_, settings) = settings.unwrap_or_default();
-        let mut replies = (host.send(&request(upload), &[&settings, &module_bytes])).await?;
-        let loaded: Loaded = replies.next().await?;
-        if self.output.output == Format::Json {
-            return print_json(&loaded);
+        let (request, format) = (request(upload), self.output.output);
+        match reach {
+            Reach::One(host) => {
+                let mut replies = host.send(&request, &[&settings, &module_bytes]).await?;
+                let loaded: Loaded = replies.next().await?;
+                match format {
+                    Format::Json => print_json(&loaded),
+                    Format::Table => print(describe(&loaded)),
+                }
+            }
+            Reach::Many(hosts) => {
+                let answers = (hosts.ask_with(&request, &[settings.into(), module_bytes])).await;
+                let printed = match format {
+                    Format::Json => print_nodes(serde_json::json!({}), &answers),
+                    Format::Table => print_lines(&answers, |loaded| vec![describe(loaded)]),
+                };
+                finish(printed, &answers)
+            }
         }
-        let what = (loaded.driver.as_ref()).map_or("the policy", DriverName::as_str);
-        let (module, digest) = (one_line(&loaded.module), loaded.digest.short());
-        print(format_args!("{what} is now {module} ({digest})"))
     }
 
     /// Gives the settings' origin and text. The host parses them, so that its errors can name a line.

@@ -3,16 +3,21 @@
 mod calls;
 mod fault;
 mod load;
+mod many;
+mod reach;
 mod rule_flags;
 mod status;
+mod why;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use serde::de::DeserializeOwned;
 
+pub use self::reach::is_kubectl_plugin;
+use self::reach::{HostArgs, Reach, SocketArgs};
 use super::output::print;
-use crate::admin::{AdminClient, DEFAULT_SOCKET, Request};
+use crate::admin::{AdminClient, Request, relay};
 use crate::model::DriverName;
 use crate::model::text::one_line;
 
@@ -78,38 +83,33 @@ pub enum Command {
         #[arg(long, value_name = "NAME")]
         driver: Option<DriverName>,
     },
-}
-
-#[derive(clap::Args)]
-pub struct HostArgs {
-    /// The running host's socket
-    #[arg(
-        long,
-        global = true,
-        env = "WASDRA_ADMIN_SOCKET",
-        value_name = "PATH",
-        default_value = DEFAULT_SOCKET
-    )]
-    admin_socket: PathBuf,
-}
-
-impl HostArgs {
-    fn client(self) -> AdminClient {
-        AdminClient::new(self.admin_socket)
-    }
+    /// Explain why a pod is stuck
+    Why(why::WhyArgs),
+    /// Join standard input and output to the admin socket, for --cluster
+    #[command(hide = true)]
+    Relay(SocketArgs),
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Status { host, args } => status::run(&host.client(), args).await?,
-        Command::Calls { host, args } => calls::run(&host.client(), args).await?,
-        Command::Fault { host, command } => fault::run(&host.client(), command).await?,
-        Command::Policy { host, command } => load::policy(&host.client(), command).await?,
+        Command::Status { host, args } => match host.reach().await? {
+            Reach::One(host) => status::run(&host, args).await?,
+            Reach::Many(hosts) => status::cluster::run(&hosts, args).await?,
+        },
+        Command::Calls { host, args } => match host.reach().await? {
+            Reach::One(host) => calls::run(&host, args).await?,
+            Reach::Many(hosts) => calls::cluster::run(&hosts, args).await?,
+        },
+        Command::Fault { host, command } => match host.reach().await? {
+            Reach::One(host) => fault::run(&host, command).await?,
+            Reach::Many(hosts) => fault::cluster::run(&hosts, command).await?,
+        },
+        Command::Policy { host, command } => load::policy(&host.reach().await?, command).await?,
         Command::Swap {
             host,
             driver,
             module,
-        } => load::swap(&host.client(), driver, module).await?,
+        } => load::swap(&host.reach().await?, driver, module).await?,
         Command::Release {
             host,
             claim,
@@ -121,19 +121,35 @@ pub async fn run(command: Command) -> Result<ExitCode> {
                 driver,
                 force,
             };
-            let mut replies = host.client().send(&request, &[]).await?;
-            for line in replies.next::<Vec<String>>().await? {
-                print(one_line(&line))?;
-            }
+            print_list(host.reach().await?, &request, String::clone).await?;
         }
         Command::Reregister { host, driver } => {
-            let request = Request::Reregister(driver);
-            for driver in host.client().ask::<Vec<DriverName>>(&request).await? {
-                print(format_args!("asked the kubelet to register {driver} again"))?;
-            }
+            let line = |name: &DriverName| format!("asked the kubelet to register {name} again");
+            print_list(host.reach().await?, &Request::Reregister(driver), line).await?;
         }
+        Command::Why(args) => why::run(args).await?,
+        Command::Relay(socket) => relay(&AdminClient::new(socket.admin_socket)).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Makes a request whose reply is a list, and prints a line for each item.
+async fn print_list<T: DeserializeOwned>(
+    reach: Reach,
+    request: &Request,
+    line: impl Fn(&T) -> String,
+) -> Result<()> {
+    match reach {
+        Reach::One(host) => {
+            let items: Vec<T> = host.send(request, &[]).await?.next().await?;
+            (items.iter()).try_for_each(|item| print(one_line(&line(item))))
+        }
+        Reach::Many(hosts) => {
+            let answers = hosts.ask::<Vec<T>>(request).await;
+            let printed = many::print_lines(&answers, |items| items.iter().map(&line).collect());
+            many::finish(printed, &answers)
+        }
+    }
 }
 
 /// The items as one cell of a table.

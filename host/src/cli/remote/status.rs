@@ -1,5 +1,7 @@
 //! `status`: prints a host's state. Problems come last, where the user sees them first.
 
+pub mod cluster;
+
 use anyhow::Result;
 
 use super::calls::call_table;

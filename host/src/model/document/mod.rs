@@ -188,12 +188,17 @@ fn join(parent: &str, child: &str) -> String {
 
 /// The flag for the innermost key of `path`, unless the path ends above the flags.
 fn flag_of(path: &str) -> Option<String> {
+    Some(flag_for(path.rsplit_once('.')?.1))
+}
+
+/// `--rpc-error` for the key `rpcError`.
+pub fn flag_for(key: &str) -> String {
     let mut flag = String::from("--");
-    for letter in path.rsplit_once('.')?.1.chars() {
+    for letter in key.chars() {
         flag.extend(letter.is_ascii_uppercase().then_some('-'));
         flag.push(letter.to_ascii_lowercase());
     }
-    Some(flag)
+    flag
 }
 
 /// The choice that `found` is most likely a misspelling of.

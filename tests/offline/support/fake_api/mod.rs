@@ -1,6 +1,7 @@
 //! An API server on loopback, for what a real one does not do on cue: fail, stall, forget and drop
 //! fields. It has no scheduler, no garbage collector and next to no validation.
 
+mod exec;
 mod routes;
 mod server;
 mod store;

@@ -84,7 +84,13 @@ fn list(state: &mut State, seen: &Seen, resource: &str) -> Answer {
     }
     let skip = parameter(seen, "continue").parse().unwrap_or(0);
     let limit = parameter(seen, "limit").parse().unwrap_or(usize::MAX);
-    let mut selected = (state.store.list(resource).filter(|o| selects(&selector, o))).skip(skip);
+    let labels = parameter(seen, "labelSelector");
+    let has_labels = |object: &&Value| {
+        let mut terms = labels.split(',').filter_map(|term| term.split_once('='));
+        terms.all(|(key, value)| object["metadata"]["labels"][key] == value)
+    };
+    let selected = state.store.list(resource).filter(has_labels);
+    let mut selected = selected.filter(|o| selects(&selector, o)).skip(skip);
     let items: Vec<_> = selected.by_ref().take(limit).collect();
     let next = selected.next().map(|_| (skip + limit).to_string());
     let revision = state.store.revision.to_string();
@@ -166,5 +172,17 @@ fn parameter(seen: &Seen, name: &str) -> String {
         .split('&')
         .filter_map(|pair| pair.split_once('='));
     let value = pairs.find(|(key, _)| *key == name).unwrap_or_default().1;
-    value.replace("%3D", "=").replace("%2C", ",")
+    decoded(value)
+}
+
+/// One value of a query.
+pub fn decoded(value: &str) -> String {
+    let value = value.replace('+', " ");
+    let mut parts = value.split('%');
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        bytes.extend(hex::decode(&part[..2]).unwrap());
+        bytes.extend(part[2..].bytes());
+    }
+    String::from_utf8(bytes).unwrap()
 }

@@ -41,6 +41,7 @@ async fn accept(listener: TcpListener, state: Shared) {
         let (online, state) = (state.lock().online.clone(), state.clone());
         let service = service_fn(move |request| respond(state.clone(), connection, request));
         let serving = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+        let serving = serving.with_upgrades();
         tokio::spawn(online.run_until_cancelled_owned(serving));
     }
 }
@@ -50,6 +51,9 @@ async fn respond(
     connection: usize,
     request: Request<Incoming>,
 ) -> hyper::Result<Response<BoxBody<Bytes, Infallible>>> {
+    if request.uri().path().ends_with("/exec") {
+        return Ok(super::exec::respond(&state, request));
+    }
     let (head, body) = request.into_parts();
     let body = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
     let seen = Seen {
