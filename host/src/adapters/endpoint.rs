@@ -11,7 +11,7 @@ use tonic::Status;
 
 use super::device_plugin::DevicePlugins;
 use super::dra::DraPlugin;
-use super::{EndpointOptions, Registration};
+use super::{DirectPlugin, EndpointOptions, Registration};
 use crate::calls::{Call, Gate, Point};
 use crate::model::{Api, DeviceId};
 use crate::observe::problems::Problems;
@@ -66,6 +66,7 @@ pub(super) fn call_failure(message: String) -> Status {
 enum Plugin {
     Dra(DraPlugin),
     Devices(DevicePlugins),
+    Direct(Arc<DirectPlugin>),
 }
 
 /// A driver's sockets. They stay bound and registered until it is shut down or dropped.
@@ -92,10 +93,21 @@ impl Endpoint {
             calls: TaskTracker::new(),
         });
         let plugin = match api {
+            _ if let Some(health_changed) = options.direct.clone() => {
+                Plugin::Direct(Arc::new(DirectPlugin::start(&shared, health_changed)))
+            }
             Api::Dra => Plugin::Dra(DraPlugin::start(&shared).await?),
             Api::DevicePlugin => Plugin::Devices(DevicePlugins::start(&shared).await?),
         };
         Ok(Self { shared, plugin })
+    }
+
+    /// The way in for a simulated kubelet, if that is the kind which this endpoint serves.
+    pub fn direct(&self) -> Option<Arc<DirectPlugin>> {
+        match &self.plugin {
+            Plugin::Direct(plugin) => Some(plugin.clone()),
+            _ => None,
+        }
     }
 
     /// Whether the driver is registered with the kubelet now.
@@ -103,6 +115,7 @@ impl Endpoint {
         match &self.plugin {
             Plugin::Dra(plugin) => plugin.registration(),
             Plugin::Devices(plugins) => plugins.registration(),
+            Plugin::Direct(plugin) => plugin.registration(),
         }
     }
 
@@ -111,6 +124,10 @@ impl Endpoint {
         match &self.plugin {
             Plugin::Dra(plugin) => plugin.reregister().await,
             Plugin::Devices(plugins) => plugins.reregister().await,
+            Plugin::Direct(plugin) => {
+                plugin.reregister();
+                Ok(())
+            }
         }
     }
 
@@ -119,6 +136,10 @@ impl Endpoint {
         let stopped = match &self.plugin {
             Plugin::Dra(plugin) => timeout(STOP_TIME, plugin.stop()).await,
             Plugin::Devices(plugins) => timeout(STOP_TIME, plugins.stop()).await,
+            Plugin::Direct(plugin) => {
+                plugin.stop();
+                Ok(())
+            }
         };
         if stopped.is_err() {
             tracing::warn!("stopped waiting for the sockets to be removed");

@@ -2,6 +2,7 @@
 
 pub mod client;
 mod device_plugin;
+mod direct;
 mod dra;
 mod endpoint;
 mod options;
@@ -12,6 +13,7 @@ mod registrar;
 mod registration;
 pub(crate) mod server;
 
+pub use direct::DirectPlugin;
 pub use endpoint::Endpoint;
 pub use options::{EndpointArgs, EndpointOptions};
 pub use plugin_ids::{plugin_device_ids, resource_name};

@@ -42,12 +42,26 @@ pub struct EndpointOptions {
     /// Gives this host sockets of its own, so that two can serve one driver.
     pub pod_uid: Option<PodUid>,
     pub args: EndpointArgs,
+    /// Set for a simulated kubelet, which needs no sockets. It hears here of changes in health.
+    pub direct: Option<tokio::sync::watch::Sender<()>>,
 }
 
 impl EndpointOptions {
+    /// Checks that a simulated kubelet can serve the API.
+    pub fn check_direct(api: Api) -> Result<()> {
+        ensure!(
+            api == Api::Dra,
+            "a fleet's kubelet speaks only DRA; run the driver with the dra API"
+        );
+        Ok(())
+    }
+
     /// Checks that the sockets' paths fit and that their folders can be written. It makes the
     /// folders, but binds nothing.
     pub async fn check(&self, driver: &DriverName, api: Api) -> Result<()> {
+        if self.direct.is_some() {
+            return Self::check_direct(api);
+        }
         let options = self.absolute()?;
         let sockets = match api {
             Api::Dra => {
@@ -161,6 +175,7 @@ mod tests {
     fn every_driver_name_fits_under_the_default_folder() {
         for pod_uid in [None, "0b9f1c1e-6a52-4d0c-9f55-3c1f4a7e2d10".parse().ok()] {
             let options = EndpointOptions {
+                direct: None,
                 kubelet_dir: "/var/lib/kubelet".into(),
                 pod_uid,
                 args: EndpointArgs::default(),

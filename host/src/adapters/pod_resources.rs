@@ -1,6 +1,7 @@
 //! The kubelet's pod-resources socket: which container has which CPUs, memory and devices.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -71,20 +72,34 @@ pub struct ClaimDevice {
 }
 
 /// A client of the socket. Each call connects anew, so a kubelet restart needs no care.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct PodResources {
     socket: PathBuf,
+    /// Answers in place of the socket.
+    simulated: Option<Arc<dyn Fn() -> Vec<Pod> + Send + Sync>>,
 }
 
 impl PodResources {
     pub fn new(kubelet_dir: &Path) -> Self {
         Self {
             socket: kubelet_dir.join("pod-resources/kubelet.sock"),
+            simulated: None,
+        }
+    }
+
+    /// Lists the pods of a simulated kubelet.
+    pub fn simulated(pods: impl Fn() -> Vec<Pod> + Send + Sync + 'static) -> Self {
+        Self {
+            socket: PathBuf::new(),
+            simulated: Some(Arc::new(pods)),
         }
     }
 
     /// The pods on the node.
     pub async fn list(&self) -> Result<Vec<Pod>> {
+        if let Some(pods) = &self.simulated {
+            return Ok(pods());
+        }
         let list = within(CALL_TIME, async {
             let mut client = self.client().await?;
             client.list(wire::Empty {}).await.map_err(failure)
@@ -108,6 +123,10 @@ impl PodResources {
     }
 
     async fn client(&self) -> Result<PodResourcesListerClient<Channel>> {
+        anyhow::ensure!(
+            self.simulated.is_none(),
+            "a simulated node has no CPUs or memory to hand out"
+        );
         let client = PodResourcesListerClient::new(connect(&self.socket).await?);
         Ok(client.max_decoding_message_size(MAX_ANSWER_BYTES))
     }

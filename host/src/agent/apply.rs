@@ -32,10 +32,7 @@ pub(super) struct LockedDriver {
 impl Agent {
     /// Loads an entry without running it.
     pub async fn load(&self, entry: &DriverEntry) -> Result<Arc<LoadedGuest>> {
-        let module = self
-            .fetcher
-            .fetch(&entry.module, entry.sha256.as_ref())
-            .await?;
+        let module = self.fetch(&entry.module, entry.sha256.as_ref()).await?;
         LoadedGuest::load(self.sandbox(), &self.env.node, module, entry).await
     }
 
@@ -200,13 +197,13 @@ impl Agent {
         load: impl Fn(Module) -> F,
     ) -> Result<T> {
         let mut saved = self.saved.subscribe();
-        let mut module = self.fetcher.fetch(reference, pin).await?;
+        let mut module = self.fetch(reference, pin).await?;
         loop {
             let digest = module.digest.clone();
             let replaced = async {
                 loop {
                     saved.changed().await?;
-                    let now = self.fetcher.fetch(reference, pin).await?;
+                    let now = self.fetch(reference, pin).await?;
                     if now.digest != digest {
                         return anyhow::Ok(now);
                     }

@@ -12,6 +12,7 @@ mod probes;
 mod reconcile;
 mod retire;
 mod running;
+mod simulated;
 mod standby;
 pub mod topology;
 mod withdraw;
@@ -30,6 +31,7 @@ use tokio_util::task::TaskTracker;
 pub use backend::Backend;
 pub use options::AgentOptions;
 pub use running::RunningDriver;
+pub use simulated::{SharedModules, Simulated};
 
 use self::config::{Config, PolicyEntry};
 use self::reconcile::Wanted;
@@ -95,7 +97,11 @@ impl Agent {
             ))
         })
         .await?;
-        let pod_resources = PodResources::new(&options.kubelet_dir);
+        let simulated = options.simulated.as_ref();
+        let pod_resources = match simulated {
+            Some(simulated) => simulated.pods.clone(),
+            None => PodResources::new(&options.kubelet_dir),
+        };
         let env = Environment {
             sandbox,
             node: NodeIdentity {
@@ -107,11 +113,16 @@ impl Agent {
             kubelet_dir: options.kubelet_dir.clone(),
             cdi_dir: options.cdi_dir.clone(),
             release_after: options.release_after,
+            fleet_store: simulated.map(|simulated| simulated.store.clone()),
         };
+        let faults = Faults::new(options.allow_faults, problems.clone());
+        if let Some(simulated) = simulated {
+            faults.crash_by_cancelling(simulated.crashed.clone());
+        }
         Ok(Arc::new(Self {
             env: Arc::new(env),
             backend,
-            faults: Faults::new(options.allow_faults, problems.clone()),
+            faults,
             problems,
             fetcher: options.fetcher(),
             pod_resources,
@@ -149,7 +160,7 @@ impl Agent {
 
     /// Binds the sockets of the drivers that have loaded, and begins to publish. Others follow as they load.
     pub async fn serve(self: &Arc<Self>) -> Result<()> {
-        if !self.backend.is_publisher() {
+        if !self.backend.is_publisher() && self.options.simulated.is_none() {
             self.watch_mounts().await?;
         }
         self.is_serving.store(true, Ordering::SeqCst);
@@ -270,7 +281,7 @@ impl Agent {
     ) -> Result<T> {
         anyhow::ensure!(!self.stop.is_cancelled(), "the host is shutting down");
         self.changes
-            .spawn(change)
+            .spawn(tasks::on_this_node(change))
             .await
             .context("the task that changed the driver failed")?
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::adapters::{EndpointArgs, EndpointOptions};
+use crate::agent::Simulated;
 use crate::agent::labels::LabelArgs;
 use crate::guest::source::Fetcher;
 use crate::guest::source::oci::RegistryArgs;
@@ -44,6 +45,8 @@ pub struct AgentOptions {
     pub registry: RegistryArgs,
     pub labels: LabelArgs,
     pub limits: Limits,
+    /// Set for a host in a fleet.
+    pub simulated: Option<Simulated>,
 }
 
 impl AgentOptions {
@@ -70,10 +73,11 @@ impl AgentOptions {
             registry: RegistryArgs::default(),
             labels: LabelArgs::default(),
             limits: Limits::default(),
+            simulated: None,
         }
     }
 
-    pub(super) fn sandbox(&self, facts: Arc<dyn FactSource>) -> Result<Arc<Sandbox>> {
+    pub fn sandbox(&self, facts: Arc<dyn FactSource>) -> Result<Arc<Sandbox>> {
         if let Some(sandbox) = &self.sandbox {
             return Ok(sandbox.clone());
         }
@@ -120,6 +124,7 @@ impl AgentOptions {
             kubelet_dir: self.kubelet_dir.clone(),
             pod_uid: self.pod_uid.clone(),
             args: self.endpoint.clone(),
+            direct: (self.simulated.as_ref()).map(|simulated| simulated.health_changed.clone()),
         }
     }
 }

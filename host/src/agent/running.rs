@@ -148,6 +148,11 @@ impl RunningDriver {
         self.is_standing_by.load(Ordering::SeqCst)
     }
 
+    /// How a simulated kubelet calls the driver, once it serves.
+    pub fn direct(&self) -> Option<Arc<crate::adapters::DirectPlugin>> {
+        self.kubelet()?.1.direct()
+    }
+
     /// `None` where no slices are published.
     pub fn publish_status(&self) -> Option<PublishStatus> {
         Some(self.serving.get()?.publisher.as_ref()?.status())

@@ -54,7 +54,11 @@ impl Faults {
         if plan.crash {
             let (driver, point) = (open_call.driver.as_str(), open_call.point.as_str());
             tracing::error!(driver, point, "crashing, as the fault policy asks");
-            std::process::exit(CRASH_STATUS);
+            let Some(crashed) = self.crashed.get() else {
+                std::process::exit(CRASH_STATUS);
+            };
+            crashed.cancel();
+            return Err("the host crashed".into());
         }
         plan.error.take().map_or(Ok(plan), Err)
     }

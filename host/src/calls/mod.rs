@@ -23,7 +23,7 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::model::Point;
-pub use gate::{Call, Gate};
+pub use gate::{Call, ClaimAnswers, Gate};
 pub use journal::Journal;
 pub use policy::LoadedPolicy;
 pub use record::*;
@@ -52,6 +52,8 @@ pub struct Faults {
     device_lists: DeviceLists,
     logged_warnings: std::sync::Mutex<BTreeSet<String>>,
     stopping: CancellationToken,
+    /// If set, the `crash` effect cancels this, and the process goes on.
+    crashed: std::sync::OnceLock<CancellationToken>,
     journal: Journal,
     problems: Problems,
 }
@@ -98,9 +100,15 @@ impl Faults {
             device_lists: DeviceLists::default(),
             logged_warnings: std::sync::Mutex::default(),
             stopping: CancellationToken::new(),
+            crashed: Default::default(),
             journal: Journal::default(),
             problems,
         })
+    }
+
+    /// Confines the `crash` effect to this host, for a process that runs many.
+    pub fn crash_by_cancelling(&self, crashed: CancellationToken) {
+        self.crashed.get_or_init(|| crashed);
     }
 
     pub fn journal(&self) -> &Journal {

@@ -52,6 +52,9 @@ pub struct Environment {
     pub cdi_dir: PathBuf,
     /// How long a claim must look abandoned before it is released.
     pub release_after: Duration,
+    /// Set on a fleet's nodes, which keep their modules here together. No other process touches
+    /// such a node's state, so its host neither looks for peers nor watches its files.
+    pub fleet_store: Option<PathBuf>,
 }
 
 /// Where a driver keeps its ledger and its socket.
@@ -91,12 +94,16 @@ impl Claims {
         );
         let (cdi, api) = (CdiFiles::new(&env.cdi_dir, &guest.name), guest.api);
         let metadata = MetadataFiles::new(&folder, &env.cdi_dir, &guest.name);
+        let fleet_store = env.fleet_store.clone();
         let (cdi, ledger) = blocking(move || {
             // The device plugin API serves nodes that have no CDI folder.
             if api == Api::Dra {
                 cdi.check_writable()?;
             }
-            Ok((cdi.clone(), Ledger::open(&folder, cdi, sandbox)?))
+            Ok((
+                cdi.clone(),
+                Ledger::open(&folder, fleet_store.as_deref(), cdi, sandbox)?,
+            ))
         })
         .await?;
         let setup = NodeSetup::new(
@@ -140,10 +147,18 @@ impl Claims {
         self.ledger
             .on_thread(|ledger| ledger.presence.set_serving())
             .await?;
-        self.jobs.spawn("repair", self.clone().keep_repairing());
+        let is_simulated = self.env.fleet_store.is_some();
+        match is_simulated {
+            true => self
+                .jobs
+                .spawn("repair", self.clone().keep_following_devices()),
+            false => self.jobs.spawn("repair", self.clone().keep_repairing()),
+        }
         if self.devices.api() == Api::Dra {
-            self.jobs
-                .spawn("older versions", self.clone().keep_older_versions());
+            if !is_simulated {
+                self.jobs
+                    .spawn("older versions", self.clone().keep_older_versions());
+            }
             self.jobs.spawn("release", self.clone().keep_releasing());
             self.jobs.spawn("setup", self.clone().keep_set_up());
             self.ledger

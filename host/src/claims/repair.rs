@@ -13,6 +13,7 @@ use super::Claims;
 use super::ledger::{LockedClaim, Phase, Record};
 use crate::guest::GuestError;
 use crate::model::{Api, ClaimRef, ClaimUid};
+use crate::os::backoff::jittered;
 use crate::os::watch::PathWatch;
 
 /// Catches what raises no event, and retries what failed.
@@ -24,6 +25,7 @@ const SETTLE: Duration = Duration::from_millis(100);
 const AFTER_REPEAT: Duration = Duration::from_secs(1);
 /// Only the current version's paths are watched, and they may not cover an older one's devices.
 const OLDER_RESCAN: Duration = Duration::from_secs(5);
+const SIMULATED_CHECK: Duration = Duration::from_secs(120);
 
 impl Claims {
     pub(super) async fn keep_repairing(self: Arc<Self>) {
@@ -64,6 +66,24 @@ impl Claims {
                         self.repair_all().await;
                     }
                 }
+            }
+        }
+    }
+
+    /// All the upkeep of a simulated node. Nobody else touches its files, so a node whose devices do
+    /// not change wakes only to retry what failed.
+    pub(super) async fn keep_following_devices(self: Arc<Self>) {
+        let (mut discoveries, mut has_older) = (self.devices.discoveries(), false);
+        loop {
+            let pause = if has_older {
+                OLDER_RESCAN
+            } else {
+                jittered(SIMULATED_CHECK)
+            };
+            timeout(pause, discoveries.changed()).await.ok();
+            if has_older || self.count() > 0 {
+                has_older = Box::pin(self.versions.discover_older()).await;
+                Box::pin(self.repair_claims(None)).await;
             }
         }
     }

@@ -5,6 +5,7 @@ mod compile;
 mod condition;
 mod demo;
 mod flags;
+mod fleet;
 mod limits;
 mod logging;
 mod new;

@@ -25,6 +25,8 @@ pub enum Command {
     Run(Box<RunArgs>),
     /// Publish the pools that several nodes share, from anywhere, with no kubelet
     Publish(Box<PublishArgs>),
+    /// Simulate many nodes with devices in one process, against a real control plane
+    Fleet(Box<super::fleet::FleetArgs>),
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
@@ -37,6 +39,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
     });
     match command {
         Command::Run(args) => serve_node(*args, &stop).await?,
+        Command::Fleet(args) => super::fleet::run(*args, &stop).await?,
         Command::Publish(args) if args.withdraw => stop
             .run_until_cancelled(withdraw(args.host))
             .await

@@ -24,6 +24,45 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: usize = 128 << 20;
 const USER_AGENT: &str = concat!("wasdra/", env!("CARGO_PKG_VERSION"));
 
+/// The media types of a request's answer and of its body.
+#[derive(Clone, Copy)]
+pub(super) struct Media {
+    accept: &'static str,
+    content_type: &'static str,
+}
+
+impl Media {
+    /// Whole objects, even for Nodes.
+    pub const WHOLE: Self = Self {
+        accept: JSON,
+        content_type: JSON,
+    };
+    /// A patch that merges lists, such as conditions, by their keys.
+    pub const STRATEGIC: Self = Self {
+        accept: ONLY_METADATA,
+        content_type: "application/strategic-merge-patch+json",
+    };
+    /// A server-side apply.
+    pub const APPLY: Self = Self {
+        accept: ONLY_METADATA,
+        content_type: "application/apply-patch+yaml",
+    };
+
+    fn usual(method: &Method, path: &str) -> Self {
+        Self {
+            // A Node's status is large, and the host never reads it.
+            accept: match path.starts_with(NODES.trim_end_matches('/')) {
+                true => ONLY_METADATA,
+                false => JSON,
+            },
+            content_type: match *method {
+                Method::PATCH => "application/merge-patch+json",
+                _ => JSON,
+            },
+        }
+    }
+}
+
 /// Why a request failed.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ApiError {
@@ -62,6 +101,23 @@ impl ApiError {
         }
     }
 
+    /// Reads the object of a watch's `ERROR` event.
+    pub fn from_watch(status: &Value) -> Self {
+        let code = status["code"]
+            .as_u64()
+            .and_then(|code| code.try_into().ok());
+        Self::from_status(code.unwrap_or(500), status)
+    }
+
+    /// Says, as an expired watch does, that only a new list can tell what there is.
+    pub fn missed_events() -> Self {
+        Self::Refused {
+            code: 410,
+            message: "the watch has missed events".into(),
+            retry_after: None,
+        }
+    }
+
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::NoAnswer(_) => None,
@@ -95,11 +151,27 @@ impl Cluster {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Value, ApiError> {
-        let exchange = async {
-            let response = self.open(method, path, body).await?;
+        self.request_as(Media::usual(&method, path), method, path, body)
+            .await
+    }
+
+    pub(super) async fn request_as(
+        &self,
+        media: Media,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, ApiError> {
+        let exchange = || async {
+            let response = self.open_as(media, method.clone(), path, body).await?;
             serde_json::from_slice(&read(response.into_body()).await?).map_err(ApiError::no_answer)
         };
-        within(REQUEST_TIMEOUT, exchange).await
+        // Boxed, or else each idle task that makes a request now and then would keep room for one.
+        let send = || Box::pin(within(REQUEST_TIMEOUT, exchange()));
+        match &self.pacer {
+            Some(pacer) => pacer.pace(send).await,
+            None => send().await,
+        }
     }
 
     /// Sends one request and gives its successful answer unread.
@@ -109,22 +181,23 @@ impl Cluster {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Response<Body>, ApiError> {
+        self.open_as(Media::usual(&method, path), method, path, body)
+            .await
+    }
+
+    pub(super) async fn open_as(
+        &self,
+        media: Media,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Response<Body>, ApiError> {
         let body = body.map(Value::to_string).unwrap_or_default();
-        // A Node's status is large, and the host never reads it.
-        let accept = if path.starts_with(NODES.trim_end_matches('/')) {
-            ONLY_METADATA
-        } else {
-            JSON
-        };
-        let content_type = match method {
-            Method::PATCH => "application/merge-patch+json",
-            _ => JSON,
-        };
         let request = Request::builder()
             .method(method)
             .uri(path)
-            .header(header::ACCEPT, accept)
-            .header(header::CONTENT_TYPE, content_type)
+            .header(header::ACCEPT, media.accept)
+            .header(header::CONTENT_TYPE, media.content_type)
             .header(header::USER_AGENT, USER_AGENT)
             .body(Body::from(body.into_bytes()))
             .map_err(ApiError::no_answer)?;

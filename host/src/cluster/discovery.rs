@@ -59,6 +59,11 @@ impl Cluster {
         }
     }
 
+    /// Fails unless the server answers, and has the API of DRA.
+    pub async fn check_serves_dra(&self) -> anyhow::Result<()> {
+        Ok(super::api::with_retries(|| self.served()).await.map(drop)?)
+    }
+
     /// Asks again, since the server may have been upgraded. Claims are fetched meanwhile.
     pub(super) async fn rediscover(&self) -> Result<ServerVersions, ApiError> {
         let served = self.discover().await?;

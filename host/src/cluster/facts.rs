@@ -13,6 +13,7 @@ use tokio_stream::wrappers::WatchStream;
 
 use super::api::{ApiError, NODES, escaped};
 use super::discovery::minor_version;
+use super::node::left_the_fleet;
 use super::publisher::{LONGEST_WATCH, events};
 use super::slices::FieldSupport;
 use super::{Cluster, NodeMetadata, text};
@@ -64,6 +65,11 @@ impl Cluster {
     }
 
     async fn watch_labels(self, node: NodeName) -> Result<States<NodeLabels>, ApiError> {
+        if let Some(informers) = &self.informers {
+            let states = informers.nodes.follow(&node).ok_or_else(left_the_fleet)?;
+            let labels = WatchStream::new(states).map(|node| Ok(node.metadata.labels.clone()));
+            return Ok(labels.boxed());
+        }
         // With no resource version, a watch begins with the object as it is now.
         let path = format!(
             "{}?watch=true&timeoutSeconds={}&fieldSelector={}",

@@ -9,9 +9,11 @@ mod discovery;
 mod events;
 mod exec;
 mod facts;
+pub mod fleet;
 mod host_pods;
 mod lookup;
 mod node;
+mod pacer;
 mod publisher;
 mod slices;
 mod status;
@@ -39,6 +41,9 @@ pub struct Cluster {
     served: Arc<tokio::sync::Mutex<Option<discovery::ServerVersions>>>,
     /// Whether the server keeps the fields of each feature gate, as far as publishers have seen.
     features: tokio::sync::watch::Sender<BTreeMap<&'static str, bool>>,
+    /// Only a fleet has these two.
+    pacer: Option<Arc<pacer::Pacer>>,
+    informers: Option<Arc<fleet::Informers>>,
 }
 
 impl Cluster {
@@ -55,6 +60,8 @@ impl Cluster {
             client: blocking(move || client::build(kubeconfig, context)).await?,
             served: Arc::default(),
             features: Default::default(),
+            pacer: None,
+            informers: None,
         })
     }
 

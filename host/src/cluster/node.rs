@@ -18,7 +18,7 @@ const TOPOLOGY_API: &str = "topology.node.k8s.io/v1alpha2";
 const MAX_CONFLICTS: u32 = 5;
 
 /// The parts of a Node that the host reads.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeMetadata {
     pub uid: String,
@@ -29,8 +29,16 @@ pub struct NodeMetadata {
     pub annotations: BTreeMap<String, String>,
 }
 
+pub(super) fn left_the_fleet() -> ApiError {
+    ApiError::NotFound("the Node has left the fleet".into())
+}
+
 impl Cluster {
     pub(super) async fn node(&self, name: &NodeName) -> Result<NodeMetadata, ApiError> {
+        if let Some(informers) = &self.informers {
+            let node = informers.nodes.follow(name).ok_or_else(left_the_fleet)?;
+            return Ok(node.borrow().metadata.clone());
+        }
         let node = self.get(&format!("{NODES}{name}")).await?;
         NodeMetadata::deserialize(&node["metadata"])
             .map_err(|error| ApiError::NoAnswer(format!("it sent no valid Node: {error}")))

@@ -124,6 +124,18 @@ impl Sandbox {
         Ok(Arc::new(sandbox))
     }
 
+    /// The sandbox of one of a fleet's nodes. It shares this one's compiled code and memory. Its
+    /// queues, facts and stand-ins are its own, so that its guests affect no other node.
+    pub fn for_node(&self, facts: Arc<dyn FactSource>, empty_folder: &Path) -> Result<Arc<Self>> {
+        let mut backends = self.environment.backends.stand_in(empty_folder)?;
+        (backends.cluster, backends.mounts) = (facts, Default::default());
+        Ok(Arc::new(Self {
+            environment: Arc::new(Environment::with(backends)),
+            queues: Arc::default(),
+            ..self.clone()
+        }))
+    }
+
     /// A sandbox like this one, whose guests work on a copy of its files.
     pub fn with_copied_files(&self, empty_folder: &Path) -> Result<Arc<Self>> {
         let mut sandbox = self.clone();

@@ -8,6 +8,8 @@ use std::sync::Mutex;
 use futures::FutureExt;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::instrument::Instrumented;
+use tracing::{Instrument, Span};
 
 use super::sync::lock;
 
@@ -27,7 +29,23 @@ pub fn spawn_detached(
     name: &'static str,
     work: impl Future<Output = ()> + Send + 'static,
 ) -> JoinHandle<()> {
-    tokio::spawn(supervised(name, work))
+    // Boxed, since each wrapper would otherwise keep room for `work` twice.
+    tokio::spawn(on_this_node(supervised(name, Box::pin(work))))
+}
+
+/// The span of one of a fleet's nodes. The tasks that start in it stay in it, so that their log
+/// lines name the node.
+pub fn node_span(node: &str) -> Span {
+    tracing::error_span!(parent: None, "fleet", node)
+}
+
+/// `work` in the current span, if that is a [`node_span`].
+pub fn on_this_node<F: Future>(work: F) -> Instrumented<F> {
+    let span = Span::current();
+    match span.metadata().is_some_and(|span| span.name() == "fleet") {
+        true => work.instrument(span),
+        false => work.instrument(Span::none()),
+    }
 }
 
 /// Runs `work`, and lists it in [`dead`] if it panics, which fails the liveness probe.

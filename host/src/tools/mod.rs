@@ -1,7 +1,8 @@
-//! The commands that work without a cluster, and the kubelet that they rehearse with.
+//! The commands that work without a real node, and the kubelets that they use in its place.
 
 pub mod check;
 pub mod demo;
+pub mod fleet;
 pub mod new;
 pub mod rehearsal;
 pub mod why;

@@ -100,7 +100,7 @@ serve_version!(dra_v1, share_id);
 serve_version!(dra_v1beta1);
 
 /// The kubelet reads an empty error as success, so a failure always gets some text.
-fn error_text<T>(result: &Result<T, String>) -> String {
+pub fn error_text<T>(result: &Result<T, String>) -> String {
     match result {
         Ok(_) => String::new(),
         Err(error) if error.is_empty() => "failed without a message".into(),

@@ -46,7 +46,7 @@ impl HealthService {
     }
 }
 
-fn health_of(inventory: &Inventory) -> impl Iterator<Item = (DeviceId, Health, String)> {
+pub fn health_of(inventory: &Inventory) -> impl Iterator<Item = (DeviceId, Health, String)> {
     let present = inventory.devices().map(|(id, device)| {
         let message = clipped(&one_line(&device.health_message), MAX_MESSAGE_BYTES);
         (id, device.health, message)

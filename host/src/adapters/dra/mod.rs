@@ -13,7 +13,9 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use self::claims::ClaimService;
+pub(super) use self::claims::error_text;
 use self::health::HealthService;
+pub(super) use self::health::health_of;
 use self::service_socket::ServiceSocket;
 use super::endpoint::EndpointContext;
 use super::options::registration_prefixes;

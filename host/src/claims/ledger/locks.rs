@@ -27,6 +27,7 @@ pub struct Locks {
     here: NamedLocks,
     path: PathBuf,
     file: Mutex<Option<Arc<File>>>,
+    stays_open: bool,
 }
 
 /// Releases its locks when dropped.
@@ -47,6 +48,15 @@ impl Locks {
             here: NamedLocks::default(),
             path: state_dir.join("locks"),
             file: Mutex::default(),
+            stays_open: true,
+        }
+    }
+
+    /// Locks whose file is open only while one of them is held.
+    pub fn closed_while_idle(state_dir: &Path) -> Self {
+        Self {
+            stays_open: false,
+            ..Self::new(state_dir)
         }
     }
 
@@ -114,7 +124,9 @@ impl Locks {
                     .create(true)
                     .mode(0o600)
                     .open(&self.path)?;
-                Ok(open.insert(Arc::new(file)).clone())
+                let file = Arc::new(file);
+                *open = self.stays_open.then(|| file.clone());
+                Ok(file)
             }
         }
     }

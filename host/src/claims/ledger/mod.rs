@@ -69,7 +69,14 @@ pub struct Ledger {
 
 impl Ledger {
     /// Reads every record, and sets aside those that are damaged. It blocks.
-    pub fn open(state_dir: &Path, cdi: CdiFiles, sandbox: Arc<Sandbox>) -> Result<Arc<Self>> {
+    ///
+    /// With a `fleet_store` the ledger has no peers, and keeps no file open.
+    pub fn open(
+        state_dir: &Path,
+        fleet_store: Option<&Path>,
+        cdi: CdiFiles,
+        sandbox: Arc<Sandbox>,
+    ) -> Result<Arc<Self>> {
         let claims = Folder::private(state_dir.join("claims"));
         claims.check_writable().with_context(|| {
             format!(
@@ -77,10 +84,22 @@ impl Ledger {
                 state_dir.display()
             )
         })?;
+        let (store, locks, presence) = match fleet_store {
+            Some(shared) => (
+                ModuleStore::sharing(state_dir, shared),
+                Locks::closed_while_idle(state_dir),
+                Presence::alone(state_dir),
+            ),
+            None => (
+                ModuleStore::new(state_dir),
+                Locks::new(state_dir),
+                Presence::join(state_dir)?,
+            ),
+        };
         let ledger = Self {
-            store: ModuleStore::new(state_dir),
-            locks: Locks::new(state_dir),
-            presence: Presence::join(state_dir)?,
+            store,
+            locks,
+            presence,
             files: RecordFiles::new(claims.clone())?,
             claims,
             damaged: Folder::private(state_dir.join("damaged")),
@@ -93,6 +112,9 @@ impl Ledger {
             read_from: Mutex::default(),
         };
         ledger.read_all()?;
+        if fleet_store.is_some() {
+            lock(&ledger.read_from).take();
+        }
         Ok(Arc::new(ledger))
     }
 

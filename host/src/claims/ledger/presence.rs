@@ -18,8 +18,8 @@ pub struct Presence {
     folder: Folder,
     /// Starts with a number above that of every earlier host, so names sort by age.
     name: String,
-    /// Holds the locked file.
-    log: Mutex<ChangeLog>,
+    /// Holds the locked file. A host that can have no peers has none.
+    log: Option<Mutex<ChangeLog>>,
     /// The files of the peers that lived at the last look. One that is deleted still shows its lock.
     known: Mutex<HashMap<String, Arc<File>>>,
 }
@@ -72,13 +72,23 @@ impl Presence {
             .filter_map(|name| name.split('-').next()?.parse::<u64>().ok());
         let number = numbers.max().map_or(0, |newest| newest.saturating_add(1));
         let name = format!("{number:020}-{:016x}", fastrand::u64(..));
-        let log = Mutex::new(enter(&folder, &name, ChangeLog::new)?);
+        let log = Some(Mutex::new(enter(&folder, &name, ChangeLog::new)?));
         Ok(Self {
             folder,
             name,
             log,
             known: Mutex::default(),
         })
+    }
+
+    /// The place of a host whose folder no other can reach.
+    pub fn alone(state_dir: &Path) -> Self {
+        Self {
+            folder: hosts_folder(state_dir),
+            name: String::new(),
+            log: None,
+            known: Mutex::default(),
+        }
     }
 
     /// Whether any living host has the driver whose state this is.
@@ -95,13 +105,16 @@ impl Presence {
 
     /// The other hosts. If this host's own file was deleted, it is put back first.
     pub fn peers(&self) -> Result<Vec<Peer>> {
+        let Some(log) = &self.log else {
+            return Ok(Vec::new());
+        };
         let (own, others): (Vec<_>, Vec<_>) = self
             .folder
             .names()?
             .into_iter()
             .partition(|name| *name == self.name);
         if own.is_empty() {
-            let mut log = lock(&self.log);
+            let mut log = lock(log);
             enter(&self.folder, &self.name, |file| log.move_to(file))?;
         }
         let mut known = lock(&self.known);
@@ -116,8 +129,8 @@ impl Presence {
 
     /// Tells the other hosts that this one has bound its sockets.
     pub fn set_serving(&self) -> Result<()> {
-        lock(&self.log)
-            .set_serving()
+        (self.log.iter())
+            .try_for_each(|log| lock(log).set_serving())
             .with_context(|| cannot_write(&self.folder))
     }
 
@@ -145,11 +158,14 @@ impl Presence {
 
     /// Runs `change`, and tells the other hosts to read the claim's record again.
     pub fn announcing<T>(&self, uid: &ClaimUid, change: impl FnOnce() -> Result<T>) -> Result<T> {
-        let begun = lock(&self.log).begin(uid);
+        let Some(log) = &self.log else {
+            return change();
+        };
+        let begun = lock(log).begin(uid);
         let result = begun
             .with_context(|| cannot_write(&self.folder))
             .and_then(|()| change());
-        lock(&self.log).end(uid);
+        lock(log).end(uid);
         result
     }
 }

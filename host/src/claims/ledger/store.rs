@@ -43,6 +43,8 @@ pub struct ModuleStore {
     root: Folder,
     versions: Folder,
     modules: Folder,
+    /// Whether other nodes keep their versions in the same folders, so that none may be removed.
+    is_shared: bool,
 }
 
 impl ModuleStore {
@@ -52,6 +54,16 @@ impl ModuleStore {
             root: Folder::private(state_dir),
             versions: folder("versions"),
             modules: folder("modules"),
+            is_shared: false,
+        }
+    }
+
+    /// A store whose versions and modules lie in `shared`, with those of a fleet's other nodes.
+    pub fn sharing(state_dir: &Path, shared: &Path) -> Self {
+        Self {
+            root: Folder::private(state_dir),
+            is_shared: true,
+            ..Self::new(shared)
         }
     }
 
@@ -127,6 +139,9 @@ impl ModuleStore {
 
     /// Removes all but these versions and the last good one. No other host may be running.
     pub fn retain(&self, mut wanted: HashSet<Digest>) -> Result<()> {
+        if self.is_shared {
+            return Ok(());
+        }
         wanted.extend(self.last_good()?.map(|last| last.version));
         remove_all_but(&self.versions, &wanted)?;
         // If a version cannot be read just now, any module may be its own.

@@ -15,6 +15,7 @@ use tokio_util::codec::{Decoder, LinesCodec};
 use super::OwnedSlices;
 use crate::cluster::api::{ApiError, escaped};
 use crate::cluster::discovery::ServerVersions;
+use crate::cluster::fleet::RELISTED;
 use crate::cluster::slices::{FieldSupport, Step, StoredSlice, to_wire};
 use crate::cluster::{Cluster, text};
 use crate::os::backoff::jittered;
@@ -22,7 +23,7 @@ use crate::os::backoff::jittered;
 pub const LONGEST_WATCH: Duration = Duration::from_secs(600);
 /// The server sends a bookmark each minute. A watch that is silent for longer may hang on a proxy
 /// that answers keep-alives but has lost the server, so it is opened again.
-const LONGEST_SILENCE: Duration = Duration::from_secs(70);
+pub const LONGEST_SILENCE: Duration = Duration::from_secs(70);
 const MAX_EVENT_BYTES: usize = 16 << 20;
 
 pub struct SliceCache {
@@ -50,27 +51,50 @@ pub enum WatchEvent {
 }
 
 impl SliceCache {
-    pub async fn list(owned: &OwnedSlices) -> Result<Self, ApiError> {
-        let served = owned.cluster.rediscover().await?;
+    /// A cache that is about to be kept current. In a fleet its events come from the shared watch,
+    /// which also knows whether there is anything to list.
+    pub async fn follow(owned: &OwnedSlices) -> Result<Self, ApiError> {
+        let Some((informers, node)) = owned.cluster.informers.as_ref().zip(owned.scope.node())
+        else {
+            return Self::list(owned).await;
+        };
+        let (has_slices, events) = informers.slices.subscribe(node, &owned.driver);
+        let mut cache = match has_slices {
+            true => Self::list(owned).await?,
+            false => Self::empty(owned, owned.cluster.served().await?),
+        };
+        cache.events = Some(events);
+        Ok(cache)
+    }
+
+    fn empty(owned: &OwnedSlices, served: ServerVersions) -> Self {
         let node = owned.scope.node().map_or("", |node| node.as_str());
         let selector = escaped(&format!(
             "spec.driver={},spec.nodeName={node}",
             owned.driver
         ));
-        let path = served
-            .version
-            .path(&format!("resourceslices?fieldSelector={selector}"));
-        let mut list = owned.cluster.get(&path).await?;
-        let mut cache = Self {
+        Self {
             cluster: owned.cluster.clone(),
             served,
             support: FieldSupport::default(),
             selector,
             slices: BTreeMap::new(),
             deleted: HashSet::new(),
-            resource_version: text(&list["metadata"]["resourceVersion"]).to_owned(),
+            resource_version: String::new(),
             events: None,
+        }
+    }
+
+    pub async fn list(owned: &OwnedSlices) -> Result<Self, ApiError> {
+        // A fleet's shared watch asks again for all nodes.
+        let served = match owned.cluster.informers {
+            Some(_) => owned.cluster.served().await?,
+            None => owned.cluster.rediscover().await?,
         };
+        let mut cache = Self::empty(owned, served);
+        let path = format!("resourceslices?fieldSelector={}", cache.selector);
+        let mut list = owned.cluster.get(&served.version.path(&path)).await?;
+        text(&list["metadata"]["resourceVersion"]).clone_into(&mut cache.resource_version);
         let Some(objects) = list.get_mut("items") else {
             return Err(ApiError::NoAnswer("it sent no list of slices".into()));
         };
@@ -116,11 +140,14 @@ impl SliceCache {
                 .extend(gone.map(|slice| slice.uid().to_owned()));
             return Ok(false);
         };
-        let stored = StoredSlice {
+        let mut stored = StoredSlice {
             as_written: true,
             ..result?
         };
         let dropped = self.support.learn(&object["spec"], &stored.spec);
+        if self.cluster.informers.is_some() {
+            stored.keep_only_layout();
+        }
         self.insert(stored);
         Ok(dropped)
     }
@@ -155,10 +182,18 @@ impl SliceCache {
     fn absorb(&mut self, mut event: Value) -> Result<WatchEvent, ApiError> {
         let object = event.get_mut("object").map(Value::take).unwrap_or_default();
         if event["type"] == "ERROR" {
-            let code = object["code"]
-                .as_u64()
-                .and_then(|code| code.try_into().ok());
-            return Err(ApiError::from_status(code.unwrap_or(500), &object));
+            return Err(ApiError::from_watch(&object));
+        }
+        if event["type"] == RELISTED {
+            let versions = self
+                .slices
+                .iter()
+                .map(|(name, slice)| (name, slice.resource_version()));
+            self.deleted.clear();
+            return match object == versions.collect::<Value>() {
+                true => Ok(WatchEvent::Unchanged),
+                false => Err(ApiError::missed_events()),
+            };
         }
         let slice = StoredSlice::from_wire(object);
         slice

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use self::cache::SliceCache;
-pub(super) use self::cache::{LONGEST_WATCH, events};
+pub(super) use self::cache::{LONGEST_SILENCE, LONGEST_WATCH, events};
 use self::reconciler::Reconciler;
 use self::report::StatusReporter;
 use super::api::with_retries;

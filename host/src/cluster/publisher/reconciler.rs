@@ -100,7 +100,7 @@ impl Reconciler {
 
     /// Reconciles until the watch breaks, and returns the watch's error. A failed write is an `Err`.
     async fn follow(&mut self) -> Result<ApiError> {
-        let mut cache = SliceCache::list(&self.owned).await?;
+        let mut cache = SliceCache::follow(&self.owned).await?;
         self.look_up_node().await?;
         self.node_seen = Some(Instant::now());
         loop {

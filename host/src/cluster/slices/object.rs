@@ -39,6 +39,21 @@ impl StoredSlice {
         }
     }
 
+    /// Frees most of a slice that is [`Self::as_written`]. Its digest stands for its content, so a
+    /// plan reads only which devices and counter sets it has, and the times of its taints.
+    pub fn keep_only_layout(&mut self) {
+        for list in ["devices", "sharedCounters"] {
+            let entries = self.spec.get_mut(list).and_then(Value::as_array_mut);
+            for entry in entries
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_object_mut)
+            {
+                entry.retain(|field, _| field == "name" || field == "taints");
+            }
+        }
+    }
+
     pub fn name(&self) -> &str {
         text(&self.metadata["name"])
     }

@@ -41,11 +41,15 @@ pub struct Environment {
 
 impl Environment {
     pub fn open(options: &SandboxOptions) -> Result<Self> {
-        Ok(Self {
-            backends: Backends::open(options)?,
+        Backends::open(options).map(Self::with)
+    }
+
+    pub fn with(backends: Backends) -> Self {
+        Self {
+            backends,
             observer: None,
             grants_in_use: Arc::default(),
-        })
+        }
     }
 
     /// Compiles a driver's grants, which count as in use until the result is dropped.
