@@ -85,6 +85,29 @@ publisher:
   extraVolumes: []
   extraVolumeMounts: []
 
+# Runs `drivers` and `policy` on simulated nodes too, all in one pod. docs/fleet.md explains it.
+fleet:
+  enabled: false
+  # Leaves out the DaemonSet, so that no real node runs the drivers.
+  only: false
+  name: fleet
+  # How many Nodes it makes.
+  nodes: 0
+  # In place of `nodes`: a label selector for Nodes that something else simulates, such as type=kwok.
+  nodeSelector: ""
+  nodeLabels: {}
+  # Each entry has a `count` of nodes, and their `labels`.
+  pools: []
+  # Such as {cpu: "64", pods: "110"}.
+  nodeCapacity: {}
+  resources:
+    requests:
+      cpu: 100m
+      memory: 300Mi
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
 metrics:
   # Serves the probes too.
   port: 8080

@@ -1,3 +1,4 @@
+{{- if not (include "wasdra.fleet" . | fromJson).only -}}
 {{- $needs := include "wasdra.needs" . | fromJson -}}
 {{- $mounts := include "wasdra.hostMounts" . | fromJsonArray -}}
 {{- $socketFolders := include "wasdra.socketFolders" . | fromJson -}}
@@ -141,3 +142,4 @@ spec:
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- end }}
