@@ -107,8 +107,9 @@ impl Api {
                 Some("apiserver_longrunning_requests") => "open ",
                 _ => continue,
             };
-            let Some(subject @ ("resourceslices" | "resourceclaims" | "nodes" | "events")) =
-                label("resource")
+            let Some(
+                subject @ ("resourceslices" | "resourceclaims" | "nodes" | "events" | "leases"),
+            ) = label("resource")
             else {
                 continue;
             };

@@ -7,6 +7,7 @@ mod figures;
 mod fleet;
 mod floor;
 mod growth;
+mod hosts;
 mod reactions;
 mod subject;
 
@@ -32,13 +33,13 @@ struct Options {
     peer_driver: Option<String>,
     /// The wasdra binary to measure, such as the image's in target/wasdra-static
     /// [default: the release build]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, env = "WASDRA_TEST_BINARY", value_name = "FILE")]
     binary: Option<PathBuf>,
     /// The parts to run
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "calls,policy,idle,reactions,growth,fleet"
+        default_value = "calls,policy,idle,reactions,growth,hosts,fleet200,fleet1000,fleet-mig,fleet-pods"
     )]
     parts: Vec<Part>,
     /// Prepares and unprepares over which memory must stay flat
@@ -67,7 +68,40 @@ enum Part {
     /// Many claims, cycles, devices and drivers
     Growth,
     /// The requests of 100 hosts to one API server
-    Fleet,
+    Hosts,
+    /// `wasdra fleet` with 200 nodes of 8 devices
+    Fleet200,
+    /// `wasdra fleet` with 1,000 nodes of 8 devices
+    Fleet1000,
+    /// `wasdra fleet` with 200 nodes of 152 devices
+    FleetMig,
+    /// Pods through the real scheduler onto `wasdra fleet`
+    FleetPods,
+}
+
+impl Part {
+    fn start_node(self) -> Node {
+        let unlimited = |options: wasdra_harness::Options, component| {
+            let options = options.arg(component, "--kube-api-qps=5000");
+            options.arg(component, "--kube-api-burst=5000")
+        };
+        let node = match self {
+            // At their usual 20 and 50 requests a second, these two would be all that is measured.
+            Self::FleetPods => {
+                let components = [Component::ControllerManager, Component::Scheduler];
+                return components
+                    .into_iter()
+                    .fold(Node::options(), unlimited)
+                    .start();
+            }
+            Self::FleetMig => Node::options().gates(&["DRAPartitionableDevices"]).start(),
+            _ => Node::start(),
+        };
+        // The claims are allocated by hand, and these two would only add noise by watching them.
+        node.stop_component(Component::Scheduler);
+        node.stop_component(Component::ControllerManager);
+        node
+    }
 }
 
 fn main() -> Result<()> {
@@ -84,11 +118,9 @@ fn main() -> Result<()> {
     let binary =
         (binary.canonicalize()).with_context(|| format!("cannot find {}", binary.display()))?;
     // Each part has a node of its own, so that none counts the clean-up after another.
-    for name in options.parts.iter().filter_map(Part::to_possible_value) {
-        let node = Node::start();
-        // The claims are allocated by hand, and these two would only add noise by watching them.
-        node.stop_component(Component::Scheduler);
-        node.stop_component(Component::ControllerManager);
+    for part in &options.parts {
+        let name = part.to_possible_value().context("a part has no name")?;
+        let node = part.start_node();
         let mut inside = node.command(std::env::current_exe()?);
         inside
             .env(BINARY_VARIABLE, &binary)
@@ -120,6 +152,10 @@ async fn measure(part: Part, options: &Options) -> Result<()> {
         Part::Idle => background::idle(&api, &ours).await,
         Part::Reactions => reactions::all(&api).await,
         Part::Growth => growth::all(&api, options.cycles).await,
-        Part::Fleet => fleet::requests(&api).await,
+        Part::Hosts => hosts::requests(&api).await,
+        Part::Fleet200 => fleet::nodes(&api, 200, fleet::GPUS).await,
+        Part::Fleet1000 => fleet::nodes(&api, 1000, fleet::GPUS).await,
+        Part::FleetMig => fleet::nodes(&api, 200, fleet::PARTITIONED).await,
+        Part::FleetPods => fleet::pods(&api).await,
     }
 }

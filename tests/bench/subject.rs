@@ -127,6 +127,15 @@ impl Running {
         cpu_of(self.child.id())
     }
 
+    pub fn is_alive(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// The entries of a folder in `/proc/PID`, such as `fd`.
+    pub fn count(&self, folder: &str) -> Result<usize> {
+        Ok(fs::read_dir(format!("/proc/{}/{folder}", self.child.id()))?.count())
+    }
+
     /// A line of `/proc/PID/status`, such as `VmRSS`.
     pub fn megabytes(&self, name: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
@@ -146,7 +155,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if matches!(self.child.try_wait(), Ok(None)) {
+        if self.is_alive() {
             kill_process(Pid::from_child(&self.child), Signal::TERM).ok();
             self.child.wait().ok();
         }

@@ -4,6 +4,7 @@ mod chart;
 mod device_plugin;
 mod dra;
 mod edits;
+mod fleet;
 mod harness;
 mod hostdev;
 mod inotify;

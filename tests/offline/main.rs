@@ -7,6 +7,7 @@ mod config;
 mod device_plugin;
 mod edits;
 mod faults;
+mod fleet;
 mod helpers;
 mod hostdev;
 mod isolation;

@@ -2,6 +2,7 @@
 
 mod admission;
 mod cluster_wide;
+mod fleet;
 mod release;
 mod rollout;
 mod sidecar;
@@ -40,6 +41,7 @@ fn the_chart_serves_two_nodes_from_install_to_uninstall() {
     a_policy_is_loaded_from_standard_input(&release, &nodes[1]);
     new_settings_and_a_policy_restart_no_pod(&release, &nodes[0]);
     uninstalling_removes_every_slice(&release, &first);
+    fleet::a_fleet_serves_a_pod_and_goes_with_its_release(&first);
     the_rendered_manifest_works_without_helm(&first);
 }
 

@@ -24,6 +24,7 @@ impl Node {
                 .folder
                 .join(format!("{name}.sock")),
             node: self.clone(),
+            verb: "run",
             name,
             binary: binary(),
             arguments: Vec::new(),
@@ -31,6 +32,14 @@ impl Node {
         };
         // A policy that overruns lets the call pass, and on a busy machine any policy may.
         builder.args(arguments).env("WASDRA_MAX_POLICY_TIME", "10s")
+    }
+
+    /// Like [`host`](Self::host), for `wasdra fleet`. Starting it waits until the fleet is ready.
+    pub fn fleet(&self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> HostBuilder {
+        HostBuilder {
+            verb: "fleet",
+            ..self.host(arguments)
+        }
     }
 
     /// The binary on this node, for commands that need no running host.
@@ -53,6 +62,7 @@ fn wasdra(node: &Node, binary: &Path) -> Command {
 #[must_use]
 pub struct HostBuilder {
     node: Node,
+    verb: &'static str,
     name: String,
     socket: PathBuf,
     binary: PathBuf,
@@ -86,7 +96,10 @@ impl HostBuilder {
     #[track_caller]
     pub fn start(self) -> Host {
         let mut host = self.spawn();
-        host.wait_registered();
+        match host.recipe.verb {
+            "fleet" => host.wait_for_log("fleet ready"),
+            _ => host.wait_registered(),
+        }
         host
     }
 
@@ -102,7 +115,7 @@ impl HostBuilder {
     #[track_caller]
     fn launch(&self) -> Process {
         let mut run = self.command();
-        run.arg("run")
+        run.arg(self.verb)
             .args(&self.arguments)
             .envs(self.environment.iter().cloned());
         self.node.spawn(&self.name, &mut run)
@@ -139,6 +152,18 @@ impl Host {
     #[track_caller]
     pub fn json(&self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Value {
         must(read_json(&mut self.command(arguments)))
+    }
+
+    /// Fails at once if the host ends first.
+    #[track_caller]
+    pub fn wait_for_log(&mut self, text: &str) {
+        must(poll(PATIENCE, &format!("the log says {text:?}"), || {
+            let is_there = self.log().contains(text);
+            if !is_there {
+                self.process.check()?;
+            }
+            Ok(is_there.then_some(()))
+        }));
     }
 
     /// Waits until the admin socket answers, which it does with or without a kubelet.

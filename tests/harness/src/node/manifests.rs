@@ -54,6 +54,20 @@ impl Pod {
         self
     }
 
+    /// Confines the pod to the nodes that the fleet of this name made.
+    pub fn on_fleet(mut self, fleet: &str) -> Pod {
+        self.0["spec"]["nodeSelector"]["wasdra.local/fleet"] = fleet.into();
+        self.spec(
+            "tolerations",
+            json!([{"key": "wasdra.local/fleet", "operator": "Exists"}]),
+        )
+    }
+
+    pub fn annotation(mut self, key: &str, value: &str) -> Pod {
+        self.0["metadata"]["annotations"][key] = value.into();
+        self
+    }
+
     /// Sets any field of the pod's spec.
     pub fn spec(mut self, field: &str, value: impl Into<Value>) -> Pod {
         self.0["spec"][field] = value.into();
