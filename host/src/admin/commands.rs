@@ -43,6 +43,7 @@ pub(super) async fn run(agent: &Arc<Agent>, request: Request, client: &Caller<'_
             client.reply(faults.list().await).await
         }
         Request::RemoveFaults(ids) => client.reply(faults.remove_rules(&ids).await?).await,
+        Request::RemoveFaultsOnClose(_) => client.reply(faults.check_allowed()?).await,
         Request::ClearFaults => client.reply(faults.clear_rules().await?).await,
         Request::LoadPolicy(upload) => {
             faults.check_allowed()?;
@@ -84,6 +85,15 @@ pub(super) async fn run(agent: &Arc<Agent>, request: Request, client: &Caller<'_
     }
 }
 
+/// Removes the rules whose IDs begin with `prefix`, if there are any.
+pub(super) async fn remove_faults_named(agent: &Agent, prefix: &str) -> Result<()> {
+    let ids = agent.faults().rule_ids(prefix)?;
+    if !ids.is_empty() {
+        agent.faults().remove_rules(&ids).await?;
+    }
+    Ok(())
+}
+
 async fn follow(agent: &Agent, filter: CallFilter, client: &Caller<'_>) -> Result<()> {
     let faults = agent.faults();
     let mut follower = faults.journal().follow(filter);
@@ -91,6 +101,7 @@ async fn follow(agent: &Agent, filter: CallFilter, client: &Caller<'_>) -> Resul
         tokio::select! {
             calls = follower.next() => client.reply(calls).await?,
             () = client.closed() => return Ok(()),
+            () = agent.stopping() => anyhow::bail!("the host has stopped"),
         }
     }
 }

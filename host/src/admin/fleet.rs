@@ -57,11 +57,16 @@ impl Served {
             (Incoming::ToSocket(SocketRequest::Hello), _) => client.reply(self.hello()).await,
             (Incoming::ToSocket(SocketRequest::Nodes), _) => client.reply(self.list().await?).await,
             (Incoming::ToSocket(SocketRequest::OnNodes { nodes, request }), _) => {
-                self.run_on(nodes, request, connection).await;
+                self.run_on(nodes.clone(), request.clone(), connection)
+                    .await;
+                self.remove_faults_on_close(&nodes, &request, &client).await;
                 Ok(())
             }
             (Incoming::ToHost(request), Self::Host(agent)) => {
-                commands::run(agent, request, &client).await
+                commands::run(agent, request.clone(), &client).await?;
+                let node = [agent.options().node_name.clone()];
+                self.remove_faults_on_close(&node, &request, &client).await;
+                Ok(())
             }
             (Incoming::ToHost(_), Self::Fleet(..)) => bail!(
                 "this is a fleet's socket, and your wasdra is too old to address a fleet: \
@@ -99,6 +104,27 @@ impl Served {
             Self::Fleet(fleet, _) => (fleet.nodes().into_iter())
                 .map(|node| (node.name, node.agent))
                 .collect(),
+        }
+    }
+
+    /// A fleet may restart a node's agent meanwhile, so the agents are looked up only at the end.
+    async fn remove_faults_on_close(
+        &self,
+        nodes: &[NodeName],
+        request: &Request,
+        client: &Caller<'_>,
+    ) {
+        let Request::RemoveFaultsOnClose(prefix) = request else {
+            return;
+        };
+        client.closed().await;
+        let agents = self.agents();
+        for node in nodes {
+            if let Some(agent) = agents.get(node)
+                && let Err(error) = commands::remove_faults_named(agent, prefix).await
+            {
+                tracing::warn!(%node, "cannot remove the faults of a scenario that has gone: {error:#}");
+            }
         }
     }
 

@@ -87,6 +87,8 @@ pub enum Request {
     ListFaults,
     RemoveFaults(Vec<String>),
     ClearFaults,
+    /// An empty reply at once. When the client leaves, the rules whose IDs begin like this are removed.
+    RemoveFaultsOnClose(String),
     /// [`Loaded`]
     LoadPolicy(Upload),
     ClearPolicy,

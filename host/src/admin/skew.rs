@@ -14,7 +14,7 @@ impl Request {
         match self {
             // An older host would ignore the field, and answer with too many calls.
             Self::Calls(filter) | Self::Follow(filter) if filter.since_time.is_some() => 2,
-            Self::ResetCalls => 2,
+            Self::ResetCalls | Self::RemoveFaultsOnClose(_) => 2,
             _ => 1,
         }
     }

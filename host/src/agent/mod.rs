@@ -201,6 +201,11 @@ impl Agent {
         lock(&self.running).clear();
     }
 
+    /// Ends when the host begins to shut down.
+    pub async fn stopping(&self) {
+        self.stop.cancelled().await;
+    }
+
     /// The drivers, by name.
     pub fn drivers(&self) -> Vec<Arc<RunningDriver>> {
         lock(&self.running).values().cloned().collect()

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::clock::now_ms;
 use super::rules::has_no_rules;
 use crate::guest::source::Module;
-use crate::guest::{Decision, GuestError, PolicyEvent, PolicyGuest, Sandbox};
+use crate::guest::{Compiled, Decision, GuestError, PolicyEvent, PolicyGuest, Sandbox};
 use crate::model::Digest;
 use crate::model::document::Document;
 
@@ -50,6 +50,16 @@ impl LoadedPolicy {
             last_rule_number: 0,
             guest,
         })
+    }
+
+    /// Why the guest would refuse these settings, if it would.
+    pub async fn refusal(
+        sandbox: &Sandbox,
+        compiled: &Compiled,
+        json: &str,
+    ) -> Result<Option<GuestError>> {
+        let runner = sandbox.serial_runner("a policy", "check", *sandbox.limits());
+        Ok(compiled.describe(runner.turn().await?, json).await.err())
     }
 
     /// The same instance, so with its counts, under other settings.

@@ -63,6 +63,23 @@ impl Faults {
         Ok(())
     }
 
+    /// The IDs that begin with `prefix`, of the rules that were given one.
+    pub fn rule_ids(&self, prefix: &str) -> Result<Vec<String>> {
+        let Some(active) = self
+            .current()
+            .filter(|active| active.policy.origin == RULES_ORIGIN)
+        else {
+            return Ok(Vec::new());
+        };
+        let settings: Value = active.policy.settings.deserialize()?;
+        let rules = settings[RULES].as_array().into_iter().flatten();
+        let ids = rules.filter_map(|rule| rule["id"].as_str());
+        Ok(ids
+            .filter(|id| id.starts_with(prefix))
+            .map(str::to_owned)
+            .collect())
+    }
+
     /// Removes every rule.
     pub async fn clear_rules(&self) -> Result<()> {
         let _turn = self.turn_to_change().await?;

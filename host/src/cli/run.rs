@@ -136,7 +136,7 @@ async fn withdraw(host: HostArgs) -> Result<()> {
 }
 
 /// Listens from the moment that it is called, not only once it is awaited.
-fn stop_signal() -> Result<impl Future<Output = ()>> {
+pub(super) fn stop_signal() -> Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,

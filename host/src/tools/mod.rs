@@ -3,6 +3,8 @@
 pub mod check;
 pub mod demo;
 pub mod fleet;
+mod junit;
 pub mod new;
 pub mod rehearsal;
+pub mod scenario;
 pub mod why;

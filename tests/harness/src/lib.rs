@@ -19,6 +19,7 @@ pub mod cosign;
 pub mod folders;
 pub mod guests;
 pub mod machine;
+pub mod manual;
 pub mod node;
 pub mod packages;
 pub mod registry;

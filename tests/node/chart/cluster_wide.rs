@@ -86,6 +86,34 @@ pub fn a_fault_on_one_node_is_explained_and_leaves_the_other_alone([broken, soun
     remove_user(sound, "lucky");
 }
 
+pub fn a_scenario_runs_on_real_nodes_and_its_faults_end_when_it_is_killed([node, _]: &[Node; 2]) {
+    let vanished = json!({"devices": {"driver": SIM, "state": "published"}, "count": 15});
+    let gone_on = node.scratch().join("gone-on");
+    let steps = json!({"steps": [
+        {"pick": 1, "fault": {"point": "device", "driver": SIM, "vanish": true, "times": 1}},
+        {"expect": vanished, "within": "4m"},
+        {"run": "touch gone-on"},
+        {"at": "1h", "run": "true"},
+    ]});
+    let mut command = node.wasdra();
+    command.args([
+        "scenario",
+        "--cluster",
+        &node.write("scenario.json", steps.to_string()),
+    ]);
+    let mut scenario = node.spawn("scenario", &mut command);
+    wait_until("the scenario meets its expectation", || {
+        gone_on.exists() || !scenario.is_running()
+    });
+    assert!(
+        scenario.log().contains("ok    expect"),
+        "{}",
+        scenario.log()
+    );
+    scenario.kill();
+    node.wait_devices(SIM, 16);
+}
+
 pub fn a_module_reaches_every_node_that_answers([first, second]: &[Node; 2]) {
     let module = File::open(repository().join("host/builtin/rules.wasm")).unwrap();
     plugin(first, "policy load -").stdin(module).run().unwrap();

@@ -37,6 +37,7 @@ fn the_chart_serves_two_nodes_from_install_to_uninstall() {
     a_shared_pool_serves_both_nodes(&nodes);
     admission::each_account_is_confined(&release, &nodes);
     cluster_wide::a_fault_on_one_node_is_explained_and_leaves_the_other_alone(&nodes);
+    cluster_wide::a_scenario_runs_on_real_nodes_and_its_faults_end_when_it_is_killed(&nodes);
     cluster_wide::a_module_reaches_every_node_that_answers(&nodes);
     a_policy_is_loaded_from_standard_input(&release, &nodes[1]);
     new_settings_and_a_policy_restart_no_pod(&release, &nodes[0]);

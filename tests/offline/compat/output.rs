@@ -181,6 +181,11 @@ impl Outputs {
 
         host.cli(&["fault", "clear"]);
         call.join().unwrap().unwrap();
+        node.write(
+            "steps.yaml",
+            "steps: [{pick: 1, fault: {point: device, unhealthy: true}}]",
+        );
+        self.add("scenario", &host.json(&["scenario", "steps.yaml"]));
         self.add(
             "swap",
             &host.json(&["swap", "builtin:sim", "--driver", SIM]),

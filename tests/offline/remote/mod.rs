@@ -2,6 +2,7 @@
 
 mod commands;
 mod releases;
+mod scenario;
 mod silence;
 mod why;
 

@@ -3,6 +3,7 @@
 use std::fs;
 
 use wasdra_harness::folders::repository;
+use wasdra_harness::manual::{blocks_of, commands, file_of};
 
 fn read(path: &str) -> String {
     fs::read_to_string(repository().join(path)).unwrap()
@@ -13,29 +14,6 @@ fn blocks() -> Vec<(String, String)> {
     let page = read("docs/writing-a-driver.md");
     let (steps, _) = page.split_once("\n## Run it on a node").unwrap();
     blocks_of(steps)
-}
-
-fn blocks_of(page: &str) -> Vec<(String, String)> {
-    let blocks = page.split("```").skip(1).step_by(2);
-    let blocks = blocks.map(|block| block.split_once('\n').unwrap());
-    blocks
-        .map(|(info, code)| (info.into(), code.into()))
-        .collect()
-}
-
-fn file_of(info: &str) -> Option<&str> {
-    info.split_once(" file=").map(|(_, file)| file)
-}
-
-/// The commands that a reader runs, with those that write the files.
-fn commands(blocks: Vec<(String, String)>) -> Vec<String> {
-    let steps = blocks
-        .into_iter()
-        .filter_map(|(info, code)| match file_of(&info) {
-            Some(file) => Some(format!("cat > {file} <<'END'\n{code}END")),
-            None => (info == "sh").then_some(code),
-        });
-    steps.collect()
 }
 
 #[test]

@@ -78,7 +78,7 @@ pub struct Answers<T>(pub Vec<Answer<T>>);
 
 impl<T> Answers<T> {
     /// Leaves out the hosts that the request does not concern, unless it concerns none.
-    pub(super) fn new(mut answers: Vec<Answer<T>>) -> Self {
+    pub fn new(mut answers: Vec<Answer<T>>) -> Self {
         answers.sort_by_cached_key(|one| (natural_order(&one.target.node), one.target.pod.clone()));
         let is_concerned = |one: &Answer<T>| !matches!(&one.reply, Err(failure) if failure.kind == FailureKind::Unconcerned);
         if answers.iter().any(is_concerned) {

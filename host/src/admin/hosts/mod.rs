@@ -73,6 +73,18 @@ impl Hosts {
         nodes.map(String::as_str).collect()
     }
 
+    /// Like [`nodes`](Self::nodes), without the names in angle brackets that stand for no Node.
+    pub fn real_nodes(&self) -> BTreeSet<&str> {
+        let mut nodes = self.nodes();
+        nodes.retain(|name| !name.starts_with('<'));
+        nodes
+    }
+
+    /// How many hosts there are. A node may have several.
+    pub fn count(&self) -> usize {
+        self.links.iter().map(|link| link.nodes.len()).sum()
+    }
+
     /// The problems of the fleets as wholes.
     pub fn fleet_problems(&self) -> &[Problem] {
         &self.fleet_problems

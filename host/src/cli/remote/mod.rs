@@ -6,6 +6,7 @@ mod load;
 mod many;
 mod reach;
 mod rule_flags;
+mod scenario;
 mod status;
 mod why;
 
@@ -85,6 +86,8 @@ pub enum Command {
     },
     /// Explain why a pod is stuck
     Why(why::WhyArgs),
+    /// Run a file of timed faults and expectations, on a fleet or a cluster
+    Scenario(scenario::ScenarioArgs),
     /// Join standard input and output to the admin socket, for --cluster
     #[command(hide = true)]
     Relay(SocketArgs),
@@ -128,6 +131,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             print_list(host.reach().await?, &Request::Reregister(driver), line).await?;
         }
         Command::Why(args) => why::run(args).await?,
+        Command::Scenario(args) => return scenario::run(args).await,
         Command::Relay(socket) => relay(&AdminClient::new(socket.admin_socket)).await?,
     }
     Ok(ExitCode::SUCCESS)
