@@ -4,6 +4,7 @@ mod chart;
 mod device_plugin;
 mod dra;
 mod edits;
+mod first_scenario;
 mod fleet;
 mod harness;
 mod hostdev;

@@ -1,6 +1,7 @@
 //! The chart's Deployment of `wasdra fleet`, and the Job that cleans up after it.
 
 use serde_json::json;
+use wasdra_harness::command::CommandExt;
 use wasdra_harness::{Claim, Node, Pod};
 
 use super::SIM;
@@ -21,7 +22,9 @@ pub fn a_fleet_serves_a_pod_and_goes_with_its_release(cluster: &Node) {
     cluster.create_claim(Claim::new("simulated").request("device", SIM));
     cluster.create(Pod::new("simulated").claim("simulated").on_fleet("fleet"));
     cluster.wait_running("simulated");
-    let calls = cluster.kubectl(["exec", deployment, "--", "wasdra", "calls"]);
+    let mut through_exec = cluster.wasdra();
+    through_exec.args(["calls", "--cluster", "--node-selector=wasdra.local/fleet"]);
+    let calls = through_exec.read().unwrap();
     assert!(calls.contains("default/simulated"), "{calls}");
 
     cluster.helm(["uninstall", "wasdra"]);
