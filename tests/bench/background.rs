@@ -30,6 +30,7 @@ pub async fn policy(api: &Api) -> Result<()> {
         ("user's", as_file, vec![&*rules]),
     ] {
         let request = Request::LoadPolicy(Upload {
+            signatures: Vec::new(),
             module,
             sha256: None,
             settings: None,

@@ -12,6 +12,7 @@ pub mod proto;
 mod registrar;
 mod registration;
 pub(crate) mod server;
+pub mod webhook;
 
 pub use direct::DirectPlugin;
 pub use endpoint::Endpoint;

@@ -2,19 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::connection::Caller;
-use super::{Loaded, ModuleSource, Request, Upload, UploadLimits, status};
+use super::{Request, UploadLimits, status, uploads};
 use crate::agent::Agent;
-use crate::calls::{CallFilter, LoadedPolicy};
-use crate::guest::source::{Module, ModuleRef};
+use crate::calls::CallFilter;
 use crate::model::DriverName;
-use crate::model::document::Document;
-use crate::os::sync::blocking;
 
 pub(super) async fn run(agent: &Arc<Agent>, request: Request, client: &Caller<'_>) -> Result<()> {
-    let faults = agent.faults();
+    let (faults, record) = (agent.faults(), agent.problems());
     match request {
         Request::Limits => {
             let limits = &agent.options().limits;
@@ -32,43 +29,49 @@ pub(super) async fn run(agent: &Arc<Agent>, request: Request, client: &Caller<'_
         Request::Follow(filter) => follow(agent, filter, client).await,
         Request::ResetCalls => {
             faults.journal().reset();
+            record.changed("CallsReset", "emptied the journal of calls");
             client.reply(()).await
         }
         Request::AddFault(rule) => {
+            let text = serde_json::to_string(&rule)?;
             let id = faults.add_rule(agent.sandbox(), rule).await?;
+            record.changed("FaultAdded", format!("added the fault {id}: {text}"));
             client.reply(id).await
         }
         Request::ListFaults => {
             faults.check_allowed()?;
             client.reply(faults.list().await).await
         }
-        Request::RemoveFaults(ids) => client.reply(faults.remove_rules(&ids).await?).await,
         Request::RemoveFaultsOnClose(_) => client.reply(faults.check_allowed()?).await,
-        Request::ClearFaults => client.reply(faults.clear_rules().await?).await,
+        Request::RemoveFaults(ids) => {
+            faults.remove_rules(&ids).await?;
+            record.changed(
+                "FaultRemoved",
+                format!("removed the faults {}", ids.join(", ")),
+            );
+            client.reply(()).await
+        }
+        Request::ClearFaults => {
+            faults.clear_rules().await?;
+            record.changed("FaultsCleared", "removed all faults");
+            client.reply(()).await
+        }
         Request::LoadPolicy(upload) => {
             faults.check_allowed()?;
-            let (module, settings) = client.upload_once(receive(agent, upload, client)).await?;
-            let settings = settings.unwrap_or_else(Document::empty);
-            let policy = LoadedPolicy::load(agent.sandbox(), &module, &settings).await?;
-            faults.replace_policy(Some(policy)).await?;
-            let loaded = Loaded {
-                driver: None,
-                module: module.origin,
-                digest: module.digest,
-            };
-            client.reply(loaded).await
+            client
+                .reply(uploads::load_policy(agent, upload, client).await?)
+                .await
         }
-        Request::ClearPolicy => client.reply(faults.replace_policy(None).await?).await,
+        Request::ClearPolicy => {
+            faults.replace_policy(None).await?;
+            record.changed("PolicyCleared", "removed the policy");
+            client.reply(()).await
+        }
         Request::Swap { driver, upload } => {
             let driver = agent.driver(driver.as_ref())?.name().clone();
-            let (module, settings) = client.upload_once(receive(agent, upload, client)).await?;
-            let guest = agent.swap(Some(&driver), module, settings).await?;
-            let loaded = Loaded {
-                driver: Some(driver),
-                module: guest.origin.clone(),
-                digest: guest.module.digest.clone(),
-            };
-            client.reply(loaded).await
+            client
+                .reply(uploads::swap(agent, driver, upload, client).await?)
+                .await
         }
         Request::Release {
             claim,
@@ -106,34 +109,6 @@ async fn follow(agent: &Agent, filter: CallFilter, client: &Caller<'_>) -> Resul
     }
 }
 
-async fn receive(
-    agent: &Agent,
-    upload: Upload,
-    client: &Caller<'_>,
-) -> Result<(Module, Option<Document>)> {
-    let limits = agent.options().limits;
-    let mut settings = None;
-    if let Some(file) = upload.settings {
-        let bytes = (client.attached(&file, limits.config_size, "--max-config-size")).await?;
-        let parse = move || Document::parse_settings(&file.origin, &bytes, &limits);
-        settings = Some(blocking(parse).await?);
-    }
-    let fetcher = agent.fetcher();
-    let module = match upload.module {
-        ModuleSource::Builtin(name) => fetcher.fetch(&ModuleRef::Builtin(name), None).await?,
-        ModuleSource::Oci(name) => fetcher.fetch(&ModuleRef::Oci(name), None).await?,
-        ModuleSource::Attached(file) => {
-            let bytes = (client.attached(&file, limits.module_size, "--max-module-size")).await?;
-            blocking(move || Ok(Module::new(file.origin, bytes))).await?
-        }
-    };
-    if let Some(pin) = upload.sha256.filter(|pin| *pin != module.digest) {
-        let Module { origin, digest, .. } = module;
-        bail!("{origin} has the SHA-256 {digest}, but --sha256 says {pin}");
-    }
-    Ok((module, settings))
-}
-
 async fn reregister(agent: &Agent, name: Option<&DriverName>) -> Result<Vec<DriverName>> {
     let drivers = match name {
         Some(_) => vec![agent.driver(name)?],
@@ -147,6 +122,8 @@ async fn reregister(agent: &Agent, name: Option<&DriverName>) -> Result<Vec<Driv
     for driver in drivers {
         let name = driver.name().clone();
         (driver.reregister().await).with_context(|| format!("cannot register {name} again"))?;
+        (agent.problems().of(&name))
+            .changed("Reregistered", "offered the driver to the kubelet again");
         names.push(name);
     }
     Ok(names)

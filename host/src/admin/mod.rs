@@ -11,6 +11,7 @@ mod server;
 mod skew;
 mod status;
 mod troubles;
+mod uploads;
 
 pub use client::{AdminClient, Replies};
 pub use fleet::{Fleet, FleetNode};

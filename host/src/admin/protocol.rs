@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::calls::CallFilter;
+use crate::guest::source::signature::Signature;
 use crate::model::{Digest, DriverName, JsonObject, NodeLabels, NodeName};
 use crate::observe::problems::Problem;
 
@@ -113,6 +114,9 @@ pub struct Upload {
     pub module: ModuleSource,
     pub sha256: Option<Digest>,
     pub settings: Option<Attachment>,
+    /// Those of an attached module.
+    #[serde(default)]
+    pub signatures: Vec<Signature>,
 }
 
 /// Where the host gets a module. It opens no path for a client.

@@ -114,6 +114,9 @@ impl Agent {
             tracing::warn!(driver = %name, "cannot run the last good version: {also:#}");
         }
         match self.find(&name) {
+            Some(driver) if driver.is_refused() => error.context(format!(
+                "{name} only unprepares its claims, since the keys refuse its last good version too"
+            )),
             Some(_) => error.context(format!("{name} keeps its last good version")),
             None => error,
         }

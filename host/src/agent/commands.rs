@@ -6,11 +6,12 @@ use anyhow::{Result, bail, ensure};
 
 use super::Agent;
 use super::config::DriverEntry;
+use crate::calls::LoadedPolicy;
 use crate::devices::LoadedGuest;
 use crate::guest::source::{Module, ModuleRef};
-use crate::model::DriverName;
 use crate::model::document::Document;
 use crate::model::text::quoted;
+use crate::model::{Digest, DriverName};
 use crate::observe::metrics;
 use crate::os::sync::lock;
 
@@ -25,6 +26,15 @@ impl Agent {
         let driver = self.driver(name)?;
         let applied = || lock(&driver.source).applied.clone();
         let (applied_before, current) = (applied(), driver.devices().guest());
+        // A driver that has left the config has only the entry that it last had.
+        let entry =
+            (self.progress().into_iter()).find(|entry| entry.name.as_ref() == Some(driver.name()));
+        let last_pin = (applied_before.as_ref()).and_then(|(entry, _)| entry.sha256.clone());
+        check_pin(
+            driver.name().as_str(),
+            entry.map_or(last_pin, |entry| entry.pin),
+            &module,
+        )?;
         let partial_grants = lock(&driver.source).partial_grants;
         let entry = DriverEntry {
             name: Some(current.name.clone()),
@@ -52,6 +62,14 @@ impl Agent {
         self.swap_guest(locked, driver.clone(), guest.clone(), None)
             .await?;
         Ok(guest)
+    }
+
+    /// Replaces the policy until a restart, or until its config entry changes.
+    pub async fn load_policy(&self, module: &Module, settings: &Document) -> Result<()> {
+        let entry = self.progress().into_iter().find(|entry| entry.is_policy);
+        check_pin("the policy", entry.and_then(|entry| entry.pin), module)?;
+        let policy = LoadedPolicy::load(self.sandbox(), module, settings).await?;
+        self.faults.replace_policy(Some(policy)).await
     }
 
     /// Releases the claim with that UID, `namespace/name` or name. Gives a line for each release.
@@ -99,8 +117,22 @@ impl Agent {
         let mut lines = Vec::new();
         for (claims, held) in &found {
             claims.release(held, force).await?;
+            let how = if force { " by force" } else { "" };
+            let message = format!("released the claim {}{how}", held.claim);
+            (self.problems.of(claims.devices().name())).changed("ClaimReleased", message);
             lines.push(format!("{} from {}", held.claim, claims.devices().name()));
         }
         Ok(lines)
+    }
+}
+
+fn check_pin(what: &str, pin: Option<Digest>, module: &Module) -> Result<()> {
+    match pin.filter(|pin| *pin != module.digest) {
+        Some(pin) => bail!(
+            "{} has the SHA-256 {}, but {what} is pinned to {pin}; change its `sha256` first",
+            module.origin,
+            module.digest
+        ),
+        None => Ok(()),
     }
 }

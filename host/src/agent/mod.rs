@@ -81,13 +81,15 @@ impl Agent {
     ) -> Result<Arc<Self>> {
         let (own, is_publisher) = (options.clone(), backend.is_publisher());
         let facts = backend.facts(&options.node_name);
-        let (sandbox, boot_id) = blocking(move || {
+        let (fetcher, sandbox, boot_id) = blocking(move || {
+            let fetcher = own.fetcher()?;
             let sandbox = own.sandbox(facts)?;
             let boot_id = own
                 .boot_id
                 .map_or_else(|| NodeIdentity::read_boot_id(&own.host_root), Ok);
             // A publisher prepares nothing, and may run on a system that has no boot ID.
             Ok((
+                fetcher,
                 sandbox,
                 if is_publisher {
                     boot_id.unwrap_or_default()
@@ -104,6 +106,7 @@ impl Agent {
         };
         let env = Environment {
             sandbox,
+            keys: fetcher.keys.clone(),
             node: NodeIdentity {
                 node_name: options.node_name.clone(),
                 boot_id,
@@ -124,7 +127,7 @@ impl Agent {
             backend,
             faults,
             problems,
-            fetcher: options.fetcher(),
+            fetcher,
             pod_resources,
             options,
             running: Mutex::default(),

@@ -1,6 +1,6 @@
 //! Where a host runs, and how.
 
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use crate::agent::Simulated;
 use crate::agent::labels::LabelArgs;
 use crate::guest::source::Fetcher;
 use crate::guest::source::oci::RegistryArgs;
+use crate::guest::source::signature::Keys;
 use crate::guest::{Sandbox, SandboxOptions};
 use crate::model::{FactSource, Limits, NodeName, PodUid};
 
@@ -35,6 +36,10 @@ pub struct AgentOptions {
     /// Whether the host is ready only while every entry of the config is in force.
     pub strict_readiness: bool,
     pub allow_faults: bool,
+    /// Files of public keys. If there are any, a module runs only if one of them has signed it.
+    pub verify_keys: Vec<PathBuf>,
+    /// Whether the admin socket takes no module, be it a driver or a policy.
+    pub no_swap: bool,
     /// Stands in for the kernel's.
     pub boot_id: Option<String>,
     /// Names the config file's drivers in the state folders. With it a driver falls back on its
@@ -66,6 +71,8 @@ impl AgentOptions {
             device_plugin_standby: false,
             strict_readiness: false,
             allow_faults: false,
+            verify_keys: Vec::new(),
+            no_swap: false,
             boot_id: None,
             instance: None,
             release_after: Duration::from_secs(600),
@@ -90,6 +97,7 @@ impl AgentOptions {
             "/var/run/secrets",
         ]
         .map(PathBuf::from);
+        let keys: Vec<_> = self.verify_keys.iter().flat_map(absolute).collect();
         let own = [&self.kubelet_dir, &self.cdi_dir]
             .into_iter()
             .chain(&self.cache_dir)
@@ -101,6 +109,7 @@ impl AgentOptions {
             compiler: self.compiler.clone(),
             protected: own
                 .chain(&self.protected)
+                .chain(&keys)
                 .chain([&self.labels.nfd_dir])
                 .chain(&always)
                 .cloned()
@@ -111,12 +120,14 @@ impl AgentOptions {
         })
     }
 
-    pub(super) fn fetcher(&self) -> Fetcher {
-        Fetcher {
+    /// It blocks.
+    pub(super) fn fetcher(&self) -> Result<Fetcher> {
+        Ok(Fetcher {
             limits: self.limits,
             cache_dir: self.cache_dir.clone(),
             registry: self.registry.clone(),
-        }
+            keys: Keys::read(&self.verify_keys)?,
+        })
     }
 
     pub(super) fn endpoint(&self) -> EndpointOptions {

@@ -78,6 +78,9 @@ impl Observed for Agent {
             .filter(|driver| !driver.devices().is_retiring())
         {
             let name = driver.name();
+            if driver.is_refused() {
+                reasons.push(format!("{name} has no signed module"));
+            }
             if driver.claims().is_some()
                 && !driver.is_standing_by()
                 && !driver

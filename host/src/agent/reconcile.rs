@@ -15,7 +15,7 @@ use super::config::{Config, DriverEntry, PolicyEntry};
 use super::overlap::Overlap;
 use super::placing::Placing;
 use crate::claims::PartlySetUp;
-use crate::model::{Api, DriverName};
+use crate::model::{Api, Digest, DriverName};
 use crate::os::backoff::Backoff;
 use crate::os::sync::lock;
 use crate::os::tasks::{self, Task};
@@ -61,6 +61,8 @@ pub(super) struct Progress {
     pub subject: String,
     /// A bundled guest may name itself, so this can be unknown until it has loaded.
     pub name: Option<DriverName>,
+    /// The entry's `sha256`.
+    pub pin: Option<Digest>,
     pub is_loading: bool,
     failure: Option<Failure>,
 }
@@ -222,7 +224,8 @@ impl Agent {
 
     fn start_worker(self: &Arc<Self>, entry: Entry) -> Worker {
         let progress = Arc::new(Mutex::new(match &entry {
-            Entry::Policy(_) => Progress {
+            Entry::Policy(entry) => Progress {
+                pin: entry.as_ref().and_then(|entry| entry.sha256.clone()),
                 is_policy: true,
                 subject: "policy".into(),
                 is_loading: true,
@@ -231,6 +234,7 @@ impl Agent {
             Entry::Driver(entry) | Entry::Unplaced(entry, _) => Progress {
                 subject: entry.module.to_string(),
                 name: entry.name.clone(),
+                pin: entry.sha256.clone(),
                 is_loading: true,
                 ..Progress::default()
             },

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::time::sleep;
 
 use super::Agent;
@@ -47,10 +47,18 @@ impl Agent {
         }
         let (agent, own) = (self.clone(), name.clone());
         let read = move || {
-            let last_good = agent.last_good(&own)?;
-            last_good
-                .map(|last| Ok((last.limits, agent.store(&own).load(&last.version)?)))
-                .transpose()
+            let Some(last) = agent.last_good(&own)? else {
+                return Ok(None);
+            };
+            let (file, module) = agent.store(&own).load(&last.version)?;
+            let module = agent.fetcher.keys.judge_stored(module);
+            if let Some(refusal) = &module.refusal
+                && !Ledger::has_claims(&state_dir(&agent.options.kubelet_dir, &own))?
+            {
+                ensure!(is_retiring, "{refusal}");
+                return Ok(None);
+            }
+            Ok(Some((last.limits, (file, module))))
         };
         let Some((limits, stored)) = blocking(read).await? else {
             return Ok(());

@@ -163,6 +163,11 @@ impl RunningDriver {
         lock(&self.source).is_swapped
     }
 
+    /// Whether the guest is a stored one that the keys refuse, and that runs only to unprepare.
+    pub fn is_refused(&self) -> bool {
+        self.devices.guest().module.refusal.is_some()
+    }
+
     pub async fn reregister(&self) -> Result<()> {
         self.kubelet()
             .context("the driver has no sockets yet")?

@@ -37,6 +37,7 @@ use self::prepare::Arrivals;
 use self::setup::NodeSetup;
 use self::versions::Versions;
 use crate::devices::{Catalog, Devices, LoadedGuest, NodeIdentity};
+use crate::guest::source::signature::Keys;
 use crate::guest::{Sandbox, Turn};
 use crate::model::{Api, ClaimSource, ClaimUid, DriverName, NodeName, PodSource};
 use crate::observe::problems::Problems;
@@ -45,6 +46,8 @@ use crate::os::sync::blocking;
 /// What all the drivers of a host share.
 pub struct Environment {
     pub sandbox: Arc<Sandbox>,
+    /// They judge the stored modules too.
+    pub keys: Keys,
     pub node: NodeIdentity,
     pub claims: Arc<dyn ClaimSource>,
     pub pods: Arc<dyn PodSource>,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -290,6 +290,9 @@ impl Claims {
         guest: &LoadedGuest,
         mut draft: Record,
     ) -> Result<Arc<Record>> {
+        if let Some(refusal) = &guest.module.refusal {
+            bail!("its module may only unprepare, since {refusal}");
+        }
         let resumes = self.can_resume(&draft);
         // Once the guest changes something again, a crash leaves work that its state may not describe.
         draft.not_finished = false;

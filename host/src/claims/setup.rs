@@ -111,6 +111,9 @@ impl NodeSetup {
         guest: &LoadedGuest,
         changes: &NodeChanges,
     ) -> Result<Option<Arc<HeldAll>>> {
+        if guest.module.refusal.is_some() {
+            return Ok(None);
+        }
         let attempt = Attempt::lasting(KUBELET_DEADLINE);
         let result = attempt.retrying(|| self.try_once(&attempt, guest, changes));
         (result.await).with_context(|| format!("{} failed to set the node up", guest.origin))

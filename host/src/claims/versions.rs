@@ -104,10 +104,16 @@ impl Versions {
             id.clone(),
             its_limits.unwrap_or_else(|| self.devices.guest().limits),
         );
-        let stored = self
-            .ledger
-            .on_thread(move |ledger| ledger.store.load(&wanted))
-            .await?;
+        let keys = self.env.keys.clone();
+        let load = move |ledger: &Ledger| {
+            let (file, module) = ledger.store.load(&wanted)?;
+            // An earlier release's bundled guest has no signature, and its claims must outlast a reboot.
+            Ok(match module.origin.starts_with("builtin:") {
+                true => (file, module),
+                false => (file, keys.judge_stored(module)),
+            })
+        };
+        let stored = self.ledger.on_thread(load).await?;
         let Environment { sandbox, node, .. } = &*self.env;
         let guest =
             LoadedGuest::restore(sandbox, node, self.devices.name(), limits, stored).await?;

@@ -80,6 +80,7 @@ async fn precompile(args: PrecompileArgs) -> Result<()> {
         limits,
         cache_dir: None,
         registry: registry.options(),
+        ..Fetcher::default()
     };
     for reference in &references {
         let module = fetcher.fetch(reference, None).await?;

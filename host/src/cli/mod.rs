@@ -14,6 +14,9 @@ mod push;
 mod remote;
 mod run;
 mod run_flags;
+mod validate;
+mod verify;
+mod webhook;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -58,6 +61,12 @@ enum Command {
     #[command(flatten)]
     Push(push::Command),
     #[command(flatten)]
+    Verify(verify::Command),
+    #[command(flatten)]
+    Validate(validate::Command),
+    #[command(flatten)]
+    Webhook(webhook::Command),
+    #[command(flatten)]
     Compile(compile::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -94,7 +103,7 @@ fn share_one_heap() {
 }
 
 fn run_to_end(Cli { command, logging }: Cli) -> anyhow::Result<ExitCode> {
-    let _log = logging.install(matches!(command, Command::Run(_)))?;
+    let _log = logging.install(matches!(command, Command::Run(_) | Command::Webhook(_)))?;
     // Guests and files run on blocking threads, so one thread is enough for all the sockets.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -116,6 +125,9 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::New(command) => new::run(command).await,
         Command::Author(command) => author::run(command).await,
         Command::Push(command) => push::run(command).await,
+        Command::Verify(command) => verify::run(command).await,
+        Command::Validate(command) => validate::run(command).await,
+        Command::Webhook(command) => webhook::run(command).await,
         Command::Compile(command) => compile::run(command).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -42,6 +42,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         limits,
         cache_dir: None,
         registry: registry.options(),
+        ..Fetcher::default()
     };
     let module = fetcher.fetch(&module, None).await?;
     let pinned = oci::push(&target, &fetcher.registry, &file_name, module.bytes.into()).await?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use clap::builder::BoolishValueParser;
 
 use super::flags::{
-    EndpointFlags, GuestFlags, LabelFlags, RegistryFlags, TopologyFlags, read_settings,
+    EndpointFlags, GuestFlags, KeyFlags, LabelFlags, RegistryFlags, TopologyFlags, read_settings,
 };
 use super::limits::LimitArgs;
 use crate::agent::AgentOptions;
@@ -70,6 +70,13 @@ pub struct HostArgs {
     /// Serve /healthz, /readyz and /metrics here, such as :8080
     #[arg(long, env = "WASDRA_LISTEN", value_name = "ADDR")]
     pub listen: Option<String>,
+
+    /// Refuse `wasdra swap` and `wasdra policy load`
+    #[arg(long, env = "WASDRA_NO_SWAP", value_parser = BoolishValueParser::new())]
+    pub no_swap: bool,
+
+    #[command(flatten)]
+    pub keys: KeyFlags,
 
     #[command(flatten)]
     pub registry: RegistryFlags,
@@ -135,7 +142,7 @@ pub struct NodeArgs {
     #[arg(long, env = "WASDRA_RELEASE_AFTER", value_name = "TIME", default_value = "10m", value_parser = parse_time)]
     pub release_after: Duration,
 
-    /// Do not send problems to the API server as Events
+    /// Do not send problems and changes to the API server as Events
     #[arg(long, env = "WASDRA_NO_EVENTS", value_parser = BoolishValueParser::new())]
     pub no_events: bool,
 
@@ -233,6 +240,8 @@ impl HostArgs {
                 .collect(),
             strict_readiness: self.strict_readiness,
             registry: self.registry.options(),
+            verify_keys: self.keys.verify_key.clone(),
+            no_swap: self.no_swap,
             limits: self.limits.limits(),
             ..AgentOptions::in_folder(Path::new("/var/lib"), node_name)
         }
@@ -270,6 +279,7 @@ impl NodeArgs {
             pod_uid: self.pod_uid.clone(),
             device_plugin_standby: self.device_plugin_standby,
             allow_faults,
+
             release_after: self.release_after,
             endpoint: self.endpoint.options(),
             labels: self.labels.options(),

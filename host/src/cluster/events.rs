@@ -17,7 +17,7 @@ use crate::observe::problems::{Problem, Problems};
 use crate::os::tasks;
 
 /// Events about an object without a namespace belong in `default`.
-const PATH: &str = "/api/v1/namespaces/default/events";
+pub(super) const PATH: &str = "/api/v1/namespaces/default/events";
 const BURST: u32 = 10;
 const REFILL: Duration = Duration::from_secs(60);
 /// A problem that comes and goes is sent once in this time.
@@ -25,12 +25,14 @@ const QUIET: Duration = Duration::from_secs(600);
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 impl Cluster {
-    /// Sends the open problems and each later one: ten at once, then one a minute.
+    /// Sends the open problems and each later one: ten at once, then one a minute. It also
+    /// sends each change over the admin socket.
     pub fn send_events(&self, node: NodeName, problems: &Problems) -> JoinHandle<()> {
         let cluster = self.clone();
         let mut news = problems.subscribe();
         let mut backlog = problems.list().into_iter();
-        tasks::spawn_detached("events", async move {
+        let changes = self.send_changes(node.clone(), problems);
+        let problems = async move {
             let mut limiter = RateLimiter::new(Instant::now());
             loop {
                 let problem = match backlog.next() {
@@ -54,6 +56,9 @@ impl Cluster {
                     tracing::info!("cannot send an Event: {error}");
                 }
             }
+        };
+        tasks::spawn_detached("events", async move {
+            tokio::join!(problems, changes);
         })
     }
 }
@@ -86,7 +91,7 @@ impl RateLimiter {
     }
 }
 
-fn event(node: &NodeName, problem: &Problem) -> Value {
+pub(super) fn event(node: &NodeName, problem: &Problem) -> Value {
     let message = match problem.driver.as_str() {
         "" => problem.message.clone(),
         driver => format!("{driver}: {}", problem.message),

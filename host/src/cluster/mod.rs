@@ -3,6 +3,7 @@
 //! Objects travel as raw JSON. Typed structs would drop the fields that each Kubernetes release adds.
 
 mod api;
+mod change_events;
 mod claims;
 mod client;
 mod discovery;

@@ -8,12 +8,12 @@ use super::{NodeIdentity, VersionFile};
 use crate::agent::config::DriverEntry;
 use crate::guest::source::{Module, ModuleRef};
 use crate::guest::{
-    Description, DriverGuest, Grants, GuestContext, Runner, Sandbox, World, grants_lacking,
-    grants_within,
+    Compiled, Description, DriverGuest, Grants, GuestContext, Runner, Sandbox, World,
+    grants_lacking, grants_within,
 };
 use crate::model::document::Document;
 use crate::model::text::clipped;
-use crate::model::{Api, Digest, DriverLimits, DriverName};
+use crate::model::{Api, Digest, DriverLimits, DriverName, Limits};
 
 const MAX_LOGGED_BYTES: usize = 2048;
 
@@ -93,33 +93,7 @@ impl LoadedGuest {
     ) -> Result<Self> {
         let origin = module.origin.clone();
         let limits = sandbox.limits().for_driver(&entry.limits)?;
-        let compiled = sandbox.load(&module).await?;
-        ensure!(
-            compiled.world() == World::Driver,
-            "{origin} is a fault policy, not a driver; give it to --policy or `wasdra policy load`"
-        );
-        let settings: Arc<str> = entry.settings.as_json().into();
-        let owner = entry
-            .name
-            .as_ref()
-            .map_or(origin.as_str(), DriverName::as_str);
-        let turn = sandbox
-            .serial_runner(owner, "describe", limits)
-            .turn()
-            .await?;
-        let description = compiled
-            .describe(turn, &settings)
-            .await
-            .map_err(|error| match error.trapped {
-                true => anyhow!("{origin} failed to describe itself: {error}"),
-                false => {
-                    let complaint = entry
-                        .settings
-                        .explain(error.field.as_deref(), &error.message);
-                    anyhow!("{origin} rejects its settings: {complaint}")
-                }
-            })?;
-
+        let (compiled, description) = describe_driver(sandbox, &module, entry, limits).await?;
         let name = choose_name(entry, &module, &description)?;
         ensure!(
             entry.api == Api::Dra || !description.needs_unprepare,
@@ -137,7 +111,7 @@ impl LoadedGuest {
         let version = VersionFile::encode(&module, entry, &grants)?;
         let NodeIdentity { node_name, boot_id } = node.clone();
         let context = GuestContext {
-            settings,
+            settings: entry.settings.as_json().into(),
             driver_name: name.clone(),
             node_name,
             boot_id,
@@ -174,8 +148,45 @@ impl LoadedGuest {
     }
 }
 
+/// Compiles a driver's module, and has it check its settings.
+pub async fn describe_driver(
+    sandbox: &Sandbox,
+    module: &Module,
+    entry: &DriverEntry,
+    limits: Limits,
+) -> Result<(Compiled, Description)> {
+    let origin = &module.origin;
+    let compiled = sandbox.load(module).await?;
+    ensure!(
+        compiled.world() == World::Driver,
+        "{origin} is a fault policy, not a driver; give it to --policy or `wasdra policy load`"
+    );
+    let owner = entry
+        .name
+        .as_ref()
+        .map_or(origin.as_str(), DriverName::as_str);
+    let turn = sandbox
+        .serial_runner(owner, "describe", limits)
+        .turn()
+        .await?;
+    let description = compiled
+        .describe(turn, entry.settings.as_json())
+        .await
+        .map_err(|error| match error.trapped {
+            true => anyhow!("{origin} failed to describe itself: {error}"),
+            false => {
+                let complaint = entry
+                    .settings
+                    .explain(error.field.as_deref(), &error.message);
+                anyhow!("{origin} rejects its settings: {complaint}")
+            }
+        })?;
+
+    Ok((compiled, description))
+}
+
 /// A stranger's module must not take another driver's name, and with it that driver's claims.
-fn choose_name(
+pub fn choose_name(
     entry: &DriverEntry,
     module: &Module,
     description: &Description,

@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, watch};
 
 pub use catalog::{Catalog, UnknownDevice};
 pub use changes::{CallChanges, NodeChanges};
-pub use loaded::LoadedGuest;
+pub use loaded::{LoadedGuest, choose_name, describe_driver};
 pub use node::NodeIdentity;
 pub use version::VersionFile;
 
@@ -201,7 +201,7 @@ impl Devices {
                 .filter(|id| catalog.device(id).is_err())
                 .cloned()
                 .collect();
-            let inventory = match self.is_retiring() {
+            let inventory = match self.is_retiring() || catalog.guest.module.refusal.is_some() {
                 true => Arc::default(),
                 false if missing.is_empty() => catalog.inventory.clone(),
                 false => Arc::new(Inventory {

@@ -1,5 +1,6 @@
 //! What an operator sees of a host: its log, its problems, and the probes and metrics of `--listen`.
 
+pub mod changes;
 pub mod log;
 pub mod metrics;
 pub mod problems;

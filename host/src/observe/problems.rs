@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
+use super::changes::{Change, Changes};
 use crate::model::text::{clipped, lines, one_line};
 use crate::os::folder::DeletedMount;
 use crate::os::sync::lock;
@@ -38,6 +39,7 @@ pub struct Problems {
     /// The problems that only a restart can mend.
     fatal: Arc<Mutex<BTreeMap<Key, String>>>,
     news: broadcast::Sender<Problem>,
+    changes: Arc<Changes>,
 }
 
 impl Default for Problems {
@@ -47,6 +49,7 @@ impl Default for Problems {
             open: Arc::default(),
             fatal: Arc::default(),
             news: broadcast::channel(64).0,
+            changes: Arc::default(),
         }
     }
 }
@@ -138,6 +141,36 @@ impl Problems {
     /// The open problems of every driver.
     pub fn list(&self) -> Vec<Problem> {
         lock(&self.open).values().cloned().collect()
+    }
+
+    /// Logs a change that an operator has made, and sends it on as an Event. It opens no problem.
+    pub fn changed(&self, reason: &'static str, message: impl ToString) {
+        self.note_change(reason, &message.to_string(), false);
+    }
+
+    /// Like [`Self::changed`], for a change that was refused.
+    pub fn refused(&self, reason: &'static str, error: &anyhow::Error) {
+        self.note_change(reason, &format!("{error:#}"), true);
+    }
+
+    fn note_change(&self, reason: &str, message: &str, is_refused: bool) {
+        let message = one_line(&clipped(message, MAX_MESSAGE_BYTES));
+        tracing::info!(driver = self.driver, reason, "{message}");
+        let details = Problem {
+            driver: self.driver.clone(),
+            reason: reason.to_owned(),
+            subject: String::new(),
+            message,
+            since: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
+        };
+        self.changes.add(Change {
+            details,
+            is_refused,
+        });
+    }
+
+    pub fn changes(&self) -> &Arc<Changes> {
+        &self.changes
     }
 
     /// Each problem as it opens or changes.

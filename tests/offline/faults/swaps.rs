@@ -84,6 +84,7 @@ fn a_swap_that_fails_says_why_and_leaves_the_old_driver() {
 /// Speaks the protocol itself, since a process for each swap would take most of the test's time.
 fn load(host: &AdminClient, request: fn(Upload) -> Request, builtin: &str, settings: &str) {
     let request = request(Upload {
+        signatures: Vec::new(),
         module: ModuleSource::Builtin(builtin.into()),
         sha256: None,
         settings: Some(Attachment {

@@ -16,6 +16,8 @@ pub struct ChartValues {
     /// The config file. Its errors point at lines of the values.
     pub config: Document,
     pub total_memory: Option<usize>,
+    /// The PEM text of `verify.keys`, if it has any.
+    pub verify_keys: Option<String>,
 }
 
 impl ChartValues {
@@ -37,6 +39,10 @@ impl ChartValues {
         let total_memory = (total_memory.as_deref().map(parse_size).transpose())
             .map_err(|error| anyhow!(document.explain(Some("limits.totalMemory"), &error)))?;
 
+        let keys = document.part("verify.keys", &values["verify"]["keys"].to_string());
+        let keys = keys.deserialize::<Option<Vec<String>>>()?;
+        let verify_keys = (keys.filter(|keys| !keys.is_empty())).map(|keys| keys.join("\n"));
+
         let mut drivers = (values.get_mut("drivers").map(Value::take))
             .unwrap_or_else(|| json!([{"module": "builtin:sim"}]));
         (drivers.as_array_mut().into_iter().flatten()).for_each(as_in_config);
@@ -45,6 +51,7 @@ impl ChartValues {
         Ok(Some(Self {
             config: document.part("", &config.to_string()),
             total_memory,
+            verify_keys,
         }))
     }
 }

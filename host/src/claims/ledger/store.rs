@@ -75,6 +75,10 @@ impl ModuleStore {
     pub fn keep(&self, guest: &LoadedGuest) -> Result<()> {
         self.modules
             .write_contended(&module_name(&guest.module.digest), &guest.module.bytes)?;
+        if !guest.module.signatures.list.is_empty() {
+            let signatures = serde_json::to_vec(&guest.module.signatures)?;
+            (self.modules).write_contended(&signatures_name(&guest.module.digest), &signatures)?;
+        }
         self.versions
             .write_contended(&version_name(guest.id()), &guest.version.bytes)
     }
@@ -82,7 +86,9 @@ impl ModuleStore {
     /// Whether the guest's files are there. It does not read them.
     pub fn has(&self, guest: &LoadedGuest) -> Result<bool> {
         let module = self.modules.path().join(module_name(&guest.module.digest));
+        let signatures = (self.modules.path()).join(signatures_name(&guest.module.digest));
         Ok(module.try_exists()?
+            && (guest.module.signatures.list.is_empty() || signatures.try_exists()?)
             && self
                 .versions
                 .path()
@@ -106,7 +112,12 @@ impl ModuleStore {
             &module_name(&version.module),
             &version.module,
         )?;
-        Ok((file, Module::new(version.origin, bytes)))
+        let signatures = (self.modules.read(&signatures_name(&version.module)))
+            .with_context(|| format!("cannot read the signatures of {}", version.origin))?;
+        // With a damaged file the module counts as unsigned, and can still unprepare its claims.
+        let signatures = signatures.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let module = Module::new(version.origin, bytes);
+        Ok((file, module.with_signatures(signatures.unwrap_or_default())))
     }
 
     pub fn last_good(&self) -> Result<Option<LastGood>> {
@@ -159,6 +170,10 @@ fn version_name(id: &Digest) -> String {
 
 fn module_name(digest: &Digest) -> String {
     format!("{digest}.wasm")
+}
+
+fn signatures_name(module: &Digest) -> String {
+    format!("{module}.signatures.json")
 }
 
 fn read_verified(folder: &Folder, name: &str, digest: &Digest) -> Result<Vec<u8>> {

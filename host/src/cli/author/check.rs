@@ -80,7 +80,7 @@ pub async fn run(subject: SubjectArgs, flags: CheckFlags, format: Format) -> Res
         .transpose()?;
     let report = match flags.config {
         Some(path) => {
-            let (sandbox, fetcher) = subject.surroundings();
+            let (sandbox, fetcher) = subject.surroundings().await?;
             let subject = ConfigSubject {
                 path,
                 module_root: flags.module_root,

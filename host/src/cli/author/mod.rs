@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use super::output::{self, OutputArgs};
-use crate::cli::flags::{GuestFlags, RegistryFlags};
+use crate::cli::flags::{GuestFlags, KeyFlags, RegistryFlags};
 use crate::cli::limits::LimitArgs;
 use crate::guest::source::{Fetcher, ModuleRef};
 use crate::guest::{Sandbox, SandboxOptions};
@@ -81,6 +81,8 @@ pub struct SubjectArgs {
     #[command(flatten)]
     cluster: cluster::ClusterFlags,
     #[command(flatten)]
+    keys: KeyFlags,
+    #[command(flatten)]
     registry: RegistryFlags,
     #[command(flatten)]
     limits: LimitArgs,
@@ -90,7 +92,7 @@ impl SubjectArgs {
     async fn fetch(self) -> Result<Subject> {
         let module = self.module.clone().context("name a module")?;
         let entry = self.guest.entry(module, self.limits.limits()).await?;
-        let (mut options, fetcher) = self.surroundings();
+        let (mut options, fetcher) = self.surroundings().await?;
         // Without --grants a guest gets what it asks for, and could name any socket.
         options.may_reach_helpers = entry.grants.is_some();
         Ok(Subject {
@@ -102,13 +104,14 @@ impl SubjectArgs {
     }
 
     /// What the flags say of where guests run, and of how to get them.
-    fn surroundings(self) -> (SandboxOptions, Fetcher) {
+    async fn surroundings(self) -> Result<(SandboxOptions, Fetcher)> {
         let limits = self.limits.limits();
         let cache_dir = self.cache_dir.or_else(user_cache);
         let fetcher = Fetcher {
             limits,
             cache_dir: cache_dir.clone(),
             registry: self.registry.options(),
+            keys: self.keys.read().await?,
         };
         let options = SandboxOptions {
             host_root: self.host_root,
@@ -120,7 +123,7 @@ impl SubjectArgs {
             facts: self.cluster.facts(),
             limits,
         };
-        (options, fetcher)
+        Ok((options, fetcher))
     }
 }
 

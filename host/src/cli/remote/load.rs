@@ -10,6 +10,7 @@ use super::reach::Reach;
 use crate::admin::{Attachment, Loaded, ModuleSource, Request, Upload, UploadLimits};
 use crate::agent::config::parse_pin;
 use crate::cli::output::{Format, OutputArgs, print, print_json};
+use crate::guest::source::signature::Signatures;
 use crate::guest::source::{Fetcher, ModuleRef};
 use crate::model::document::read_limited;
 use crate::model::text::one_line;
@@ -48,6 +49,10 @@ pub struct ModuleArgs {
     #[arg(long, value_name = "HEX", value_parser = parse_pin)]
     sha256: Option<Digest>,
 
+    /// What `cosign sign-blob` wrote, for a host with --verify-key [default: the module's path with .sig, .sigstore.json or .bundle added]
+    #[arg(long, value_name = "FILE")]
+    signature: Option<PathBuf>,
+
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -82,6 +87,9 @@ impl ModuleArgs {
         let upload = Upload {
             module,
             sha256: self.sha256,
+            signatures: Signatures::for_command(&self.module, self.signature)
+                .await?
+                .list,
             settings: settings.as_ref().map(|(origin, text)| Attachment {
                 origin: origin.clone(),
                 bytes: text.len(),

@@ -2,9 +2,11 @@
 
 pub mod oci;
 mod reference;
+pub mod signature;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -12,6 +14,7 @@ use tokio::io::AsyncReadExt;
 
 pub use reference::ModuleRef;
 
+use self::signature::{Keys, Signatures};
 use crate::model::document::{closest, read_limited};
 use crate::model::text::{one_line, quoted};
 use crate::model::{Digest, Limits};
@@ -28,6 +31,11 @@ pub struct Module {
     pub origin: String,
     /// Whether it came out of this binary, and so is trusted with what it asks for.
     pub bundled: bool,
+    /// Gathered only where there are keys to check them with.
+    pub signatures: Arc<Signatures>,
+    /// Why today's keys refuse this stored module. It then runs only so that its claims can be
+    /// unprepared: it offers no device, and neither prepares nor sets anything up.
+    pub refusal: Option<String>,
 }
 
 impl Module {
@@ -39,6 +47,15 @@ impl Module {
             bytes,
             origin: one_line(&origin.into()),
             bundled: false,
+            signatures: Arc::default(),
+            refusal: None,
+        }
+    }
+
+    pub fn with_signatures(self, signatures: Signatures) -> Self {
+        Self {
+            signatures: signatures.into(),
+            ..self
         }
     }
 }
@@ -79,29 +96,38 @@ pub struct Fetcher {
     /// Keeps modules from registries.
     pub cache_dir: Option<PathBuf>,
     pub registry: oci::RegistryArgs,
+    pub keys: Keys,
 }
 
 impl Fetcher {
-    /// Gets the module, and checks it against the size limit and against `pin`.
+    /// Gets the module, and checks it against the size limit, `pin` and the keys.
     pub async fn fetch(&self, reference: &ModuleRef, pin: Option<&Digest>) -> Result<Module> {
+        let module = self.fetch_unverified(reference, pin).await?;
+        self.keys.admit(module).await
+    }
+
+    /// Like [`Self::fetch`], but the caller must check the signatures that come with the module.
+    pub async fn fetch_unverified(
+        &self,
+        reference: &ModuleRef,
+        pin: Option<&Digest>,
+    ) -> Result<Module> {
         let limit = self.limits.module_size;
         let module = match reference {
             ModuleRef::Builtin(name) => builtin(name)?,
             ModuleRef::Path(path) => {
-                let path = path.clone();
-                blocking(move || read_file(&path, limit)).await?
+                let (path, has_keys) = (path.clone(), !self.keys.is_empty());
+                blocking(move || match (read_file(&path, limit)?, has_keys) {
+                    (module, true) => Ok(module.with_signatures(Signatures::beside(&path)?)),
+                    (module, false) => Ok(module),
+                })
+                .await?
             }
             ModuleRef::Oci(name) => {
-                let bytes = oci::pull(
-                    name,
-                    &self.registry,
-                    self.cache_dir.as_deref(),
-                    &self.limits,
-                )
-                .await?;
+                let (bytes, signatures) = oci::pull_signed(name, self).await?;
                 let origin = reference.to_string();
                 // Hashing a large module takes too long for the async thread.
-                blocking(move || Ok(Module::new(origin, bytes))).await?
+                blocking(move || Ok(Module::new(origin, bytes).with_signatures(signatures))).await?
             }
             ModuleRef::Stdin => {
                 let mut bytes = Vec::new();

@@ -1,5 +1,6 @@
 //! YAML and JSON as people write them, with errors that name the file, line and field.
 
+mod kubectl;
 mod lines;
 mod yaml;
 
@@ -85,6 +86,25 @@ impl Document {
             one_line(origin)
         );
         Ok(document)
+    }
+
+    /// Parses each document of a file of Kubernetes manifests, to the values that kubectl would send.
+    pub fn parse_manifests(origin: &str, bytes: &[u8], limits: &Limits) -> Result<Vec<Self>> {
+        let (name, digest) = (one_line(origin), Digest::of(bytes));
+        let documents = yaml::parse_all(bytes, limits, true)
+            .map_err(|error| anyhow!("{name}:{}: {}", error.line, one_line(&error.message)))?;
+        let document = |(json, lines): (String, Lines)| {
+            let (name, digest) = (name.clone(), digest.clone());
+            Self::new(
+                json,
+                Origin::Text {
+                    name,
+                    digest,
+                    lines,
+                },
+            )
+        };
+        Ok(documents.into_iter().map(document).collect())
     }
 
     /// Settings that were left out.

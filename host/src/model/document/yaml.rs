@@ -6,7 +6,7 @@ use granit_parser::{Event, Parser, ScalarStyle};
 use serde_json::value::RawValue;
 use serde_json::{Number, Value};
 
-use super::Lines;
+use super::{Lines, kubectl};
 use crate::model::Limits;
 use crate::model::text::quoted;
 
@@ -62,13 +62,27 @@ struct Builder<'a> {
     limits: &'a Limits,
     open: Vec<Collection>,
     anchors: HashMap<usize, Node>,
-    root: Option<String>,
+    /// Whether the text is a stream of Kubernetes manifests.
+    is_for_kubectl: bool,
+    /// The documents that have content.
+    documents: Vec<(String, Lines)>,
+    /// Those of the document that is being read.
     lines: Lines,
     total: Size,
 }
 
 /// Gives the one document that has content, or else an empty object.
 pub(super) fn parse(bytes: &[u8], limits: &Limits) -> Result<(String, Lines), Error> {
+    let only = parse_all(bytes, limits, false)?.pop();
+    Ok(only.unwrap_or_else(|| ("{}".into(), Lines::default())))
+}
+
+/// Gives the documents that have content. Only kubectl's kind of file may have several.
+pub(super) fn parse_all(
+    bytes: &[u8],
+    limits: &Limits,
+    is_for_kubectl: bool,
+) -> Result<Vec<(String, Lines)>, Error> {
     if bytes.len() > limits.config_size {
         let message = format!(
             "larger than {} bytes; raise --max-config-size",
@@ -90,7 +104,8 @@ pub(super) fn parse(bytes: &[u8], limits: &Limits) -> Result<(String, Lines), Er
         limits,
         open: Vec::new(),
         anchors: HashMap::new(),
-        root: None,
+        is_for_kubectl,
+        documents: Vec::new(),
         lines: Lines::default(),
         total: Size::default(),
     };
@@ -104,7 +119,7 @@ pub(super) fn parse(bytes: &[u8], limits: &Limits) -> Result<(String, Lines), Er
             .take(event, line)
             .map_err(|message| Error { line, message })?;
     }
-    Ok((builder.root.unwrap_or_else(|| "{}".into()), builder.lines))
+    Ok(builder.documents)
 }
 
 /// The JSON for an unquoted scalar. A number must print back as it was written. So `0403`,
@@ -137,6 +152,8 @@ impl Builder<'_> {
                     || tag.is_some_and(|tag| tag.suffix() == "str");
                 let json = if is_text {
                     json_string(&text)
+                } else if self.is_for_kubectl {
+                    kubectl::plain_scalar(&text)
                 } else {
                     plain_scalar(&text)
                 };
@@ -247,14 +264,17 @@ impl Builder<'_> {
             // The value's entry gets the key's line, so only an alias could need the key's own.
             self.lines.discard(node.entry);
         }
-        match (self.open.last_mut(), &self.root) {
-            (Some(parent), _) => return parent.add(node),
-            (None, _) if node.json == "null" => {}
-            (None, None) => {
+        match self.open.last_mut() {
+            Some(parent) => return parent.add(node),
+            None if node.json == "null" => {}
+            None if self.is_for_kubectl || self.documents.is_empty() => {
                 self.lines.set_root(node.entry);
-                self.root = Some(node.json);
+                // An anchor holds an entry of these lines, and ends with its document.
+                self.anchors.clear();
+                let lines = std::mem::take(&mut self.lines);
+                self.documents.push((node.json, lines));
             }
-            (None, Some(_)) => {
+            None => {
                 return Err(format!(
                     "a second YAML document begins on line {}; join the documents into one",
                     node.line

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::report::{Check, Verdict};
 use super::{CheckOptions, Report, counted};
 use crate::agent::config::{ChartValues, Config, DriverEntry, PolicyEntry};
 use crate::calls::LoadedPolicy;
 use crate::devices::{Catalog, LoadedGuest, NodeIdentity};
+use crate::guest::source::signature::Keys;
 use crate::guest::source::{Fetcher, Module, ModuleRef};
 use crate::guest::{NoLedger, Sandbox, SandboxOptions};
 use crate::model::document::Document;
@@ -47,6 +48,8 @@ struct ReadFile {
     config: Config,
     limits: Limits,
     kind: &'static str,
+    /// Those that the file itself names.
+    keys: Option<Keys>,
 }
 
 /// An error means that the checks could not be run.
@@ -58,12 +61,20 @@ pub async fn check_config(subject: &ConfigSubject, options: &CheckOptions) -> Re
         format!("{}, with {drivers}", file.kind)
     };
     let reading = blocking(move || read(&path, limits));
-    let Some(ReadFile { config, limits, .. }) = report.run_and_keep(&FILE, reading, summary).await
+    let Some(ReadFile {
+        config,
+        limits,
+        keys,
+        ..
+    }) = report.run_and_keep(&FILE, reading, summary).await
     else {
         return Ok(report);
     };
+    let mut fetcher = subject.fetcher.clone();
+    fetcher.keys = keys.unwrap_or(fetcher.keys);
     let mut loader = Loader {
         subject,
+        fetcher,
         sandbox: Sandbox::new(SandboxOptions {
             limits,
             // A file under review must not make this machine dial a socket that it names.
@@ -92,9 +103,14 @@ pub async fn check_config(subject: &ConfigSubject, options: &CheckOptions) -> Re
 
 fn read(path: &Path, mut limits: Limits) -> Result<ReadFile> {
     let document = Document::read(path, &limits)?;
+    let mut keys = None;
     let (document, kind) = match ChartValues::recognise(&document)? {
         Some(values) => {
             limits.total_memory = values.total_memory.unwrap_or(limits.total_memory);
+            let read = (values.verify_keys).map(|pem| Keys::from_pem("verify.keys", &pem));
+            keys = read.transpose().map_err(|error| {
+                anyhow!(document.explain(Some("verify.keys"), &error.to_string()))
+            })?;
             (values.config, "values for the chart")
         }
         None => (document, "a config"),
@@ -103,6 +119,7 @@ fn read(path: &Path, mut limits: Limits) -> Result<ReadFile> {
         config: Config::from_document(path, &document)?,
         limits,
         kind,
+        keys,
     })
 }
 
@@ -129,6 +146,7 @@ fn judge_overrides(config: &Config) -> Option<Verdict> {
 
 struct Loader<'a> {
     subject: &'a ConfigSubject,
+    fetcher: Fetcher,
     sandbox: Arc<Sandbox>,
     /// The entry that took each name. A bundled guest may name itself, so the file alone cannot tell.
     names: BTreeMap<DriverName, usize>,
@@ -185,6 +203,6 @@ impl Loader<'_> {
             }
             _ => module.clone(),
         };
-        self.subject.fetcher.fetch(&module, pin).await
+        self.fetcher.fetch(&module, pin).await
     }
 }

@@ -24,6 +24,18 @@ pub struct Layer {
     pub size: usize,
 }
 
+impl Layer {
+    pub fn new(digest: &str, size: usize) -> Result<Self> {
+        ensure!(
+            is_sha256(digest),
+            "the layer's digest {} is not a SHA-256 digest",
+            quoted(digest)
+        );
+        let digest = digest.into();
+        Ok(Self { digest, size })
+    }
+}
+
 impl Artifact {
     /// The artifact and its config. They hold no date, so the same module gives the same digest.
     pub fn pack(file_name: &str, module: Vec<u8>) -> Result<(Self, Vec<u8>)> {
@@ -79,6 +91,11 @@ pub fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", Digest::of(bytes))
 }
 
+/// Whether a digest from a registry is well-formed, and so safe to put into a URL.
+pub fn is_sha256(digest: &str) -> bool {
+    (digest.strip_prefix("sha256:")).is_some_and(|hex| hex.parse::<Digest>().is_ok())
+}
+
 /// Finds the one WebAssembly layer of a manifest, and checks its size before any of it is read.
 pub fn module_layer(manifest: &[u8], max_size: usize) -> Result<Layer> {
     let manifest = serde_json::from_slice(manifest).context("the manifest is malformed")?;
@@ -95,19 +112,10 @@ pub fn module_layer(manifest: &[u8], max_size: usize) -> Result<Layer> {
             modules.len()
         );
     };
-    let hex = layer.digest.strip_prefix("sha256:");
-    ensure!(
-        hex.is_some_and(|hex| hex.parse::<Digest>().is_ok()),
-        "the layer's digest {} is not a SHA-256 digest",
-        quoted(&layer.digest)
-    );
     let size = usize::try_from(layer.size).context("the layer's size is malformed")?;
     ensure!(
         size <= max_size,
         "the module has {size} bytes, and --max-module-size allows {max_size}"
     );
-    Ok(Layer {
-        digest: layer.digest.clone(),
-        size,
-    })
+    Layer::new(&layer.digest, size)
 }

@@ -1,4 +1,5 @@
 //! Pulled modules on disk. Each reference has one file: the manifest's length, the manifest, and the module.
+//! Its signatures have a file of the same name in another folder.
 
 use std::fs::File;
 use std::path::Path;
@@ -9,6 +10,7 @@ use oci_client::Reference;
 
 use super::artifact::{Artifact, digest, module_layer};
 use crate::guest::cache_folder::CacheFolder;
+use crate::guest::source::signature::Signatures;
 use crate::model::Digest;
 use crate::os::folder::Folder;
 
@@ -16,6 +18,7 @@ use crate::os::folder::Folder;
 #[derive(Clone)]
 pub struct CacheEntry {
     folder: CacheFolder,
+    signatures: CacheFolder,
     name: String,
     /// The manifest's digest, if the reference names one.
     pin: Option<String>,
@@ -25,6 +28,7 @@ impl CacheEntry {
     pub fn new(cache_dir: &Path, reference: &Reference) -> Self {
         Self {
             folder: CacheFolder::new(Folder::private(cache_dir.join("oci"))),
+            signatures: CacheFolder::new(Folder::private(cache_dir.join("signatures"))),
             name: Digest::of(reference.whole()).to_string(),
             pin: reference.digest().map(str::to_owned),
         }
@@ -44,9 +48,11 @@ impl CacheEntry {
             "it does not match its digest"
         );
         // Entries in use are the last to be pruned. A read-only cache still serves.
-        let file = File::open(self.folder.path().join(&self.name));
-        file.and_then(|file| file.set_modified(SystemTime::now()))
-            .ok();
+        for folder in [&self.folder, &self.signatures] {
+            let file = File::open(folder.path().join(&self.name));
+            file.and_then(|file| file.set_modified(SystemTime::now()))
+                .ok();
+        }
         Ok(Some(Artifact {
             manifest: manifest.to_vec(),
             module: module.to_vec(),
@@ -58,5 +64,19 @@ impl CacheEntry {
         self.folder
             .write(&self.name, &[&length[..], manifest, module].concat())?;
         self.folder.prune()
+    }
+
+    /// The signatures that the entry came with. The caller must check them.
+    pub fn read_signatures(&self) -> Result<Signatures> {
+        let bytes = self.signatures.read(&self.name)?;
+        let stored = bytes.as_deref().map(serde_json::from_slice).transpose();
+        Ok(stored
+            .context("its signatures are damaged")?
+            .unwrap_or_default())
+    }
+
+    pub fn write_signatures(&self, signatures: &Signatures) -> Result<()> {
+        (self.signatures).write(&self.name, &serde_json::to_vec(signatures)?)?;
+        self.signatures.prune()
     }
 }

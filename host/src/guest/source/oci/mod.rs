@@ -1,11 +1,13 @@
 //! Modules in OCI registries, in the CNCF layout for WebAssembly artifacts.
 
-mod artifact;
+pub(super) mod artifact;
 mod cache;
 mod challenge;
 mod credentials;
 mod keyring;
+mod pull;
 mod registry;
+mod signatures;
 mod transport;
 
 use std::path::{Path, PathBuf};
@@ -14,15 +16,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use oci_client::Reference;
-use tokio::task::spawn_blocking;
+
 use tokio_util::task::AbortOnDropHandle;
 
 use self::artifact::Artifact;
-use self::cache::CacheEntry;
 use self::registry::{Access, Registry};
+use super::Fetcher;
+use super::signature::Signatures;
 use crate::model::Limits;
 use crate::model::text::quoted;
-use crate::os::sync::blocking;
 
 /// The longest that a whole pull or push may take.
 const TRANSFER_TIME: Duration = Duration::from_secs(600);
@@ -48,11 +50,28 @@ pub async fn pull(
     cache_dir: Option<&Path>,
     limits: &Limits,
 ) -> Result<Vec<u8>> {
+    let fetcher = Fetcher {
+        limits: *limits,
+        cache_dir: cache_dir.map(Path::to_owned),
+        registry: args.clone(),
+        ..Fetcher::default()
+    };
+    Ok(pull_signed(reference, &fetcher).await?.0)
+}
+
+/// Like [`pull`], with the module's signatures if the fetcher has keys. The caller must check them.
+pub async fn pull_signed(reference: &str, fetcher: &Fetcher) -> Result<(Vec<u8>, Signatures)> {
     let reference = parse(reference)?;
-    let cache = cache_dir.map(|dir| CacheEntry::new(dir, &reference));
     let failure = format!("cannot pull oci://{reference}");
-    let pull = pull_with_cache(cache, reference, args.clone(), limits.module_size);
-    Ok(in_own_task(pull).await.context(failure)?.module)
+    let pulled = in_own_task(pull::with_cache(reference, fetcher.clone())).await;
+    let (artifact, signatures) = pulled.context(failure)?;
+    Ok((artifact.module, signatures))
+}
+
+/// The reference that names this manifest, in the repository of `reference`.
+pub fn pinned(reference: &str, manifest: &[u8]) -> Result<String> {
+    let pinned = parse(reference)?.clone_with_digest(artifact::digest(manifest));
+    Ok(format!("oci://{pinned}"))
 }
 
 /// Publishes `module` and gives the reference that pins it by digest.
@@ -62,17 +81,14 @@ pub async fn push(
     file_name: &str,
     module: Vec<u8>,
 ) -> Result<String> {
-    let reference = parse(reference)?;
+    let (name, reference) = (reference, parse(reference)?);
     let failure = format!("cannot push to oci://{reference}");
     ensure!(
         reference.digest().is_none(),
         "{failure}: name a tag, since the digest follows from the content"
     );
     let (artifact, config) = Artifact::pack(file_name, module)?;
-    let pinned = format!(
-        "oci://{}",
-        reference.clone_with_digest(artifact::digest(&artifact.manifest))
-    );
+    let pinned = pinned(name, &artifact.manifest)?;
     let args = args.clone();
     let manifest = Bytes::from(artifact.manifest);
     let blobs = [artifact.module, config].map(Bytes::from);
@@ -82,55 +98,6 @@ pub async fn push(
     };
     in_own_task(push).await.context(failure)?;
     Ok(pinned)
-}
-
-async fn pull_with_cache(
-    cache: Option<CacheEntry>,
-    reference: Reference,
-    args: RegistryArgs,
-    max_size: usize,
-) -> Result<Artifact> {
-    let mut cached = match cache.clone() {
-        Some(cache) => blocking(move || cache.read(max_size))
-            .await
-            .unwrap_or_else(|error| {
-                tracing::warn!("ignoring the cached oci://{reference}: {error:#}");
-                None
-            }),
-        None => None,
-    };
-    if let Some(pinned) = cached.take_if(|_| reference.digest().is_some()) {
-        return Ok(pinned);
-    }
-    let newer = async {
-        let wanted = &reference;
-        let manifest = |registry: Registry| async move { registry.manifest(wanted).await };
-        let (registry, manifest) = Registry::open(wanted, &args, Access::Pull, manifest).await?;
-        if cached.as_ref().is_some_and(|old| old.manifest == manifest) {
-            return Ok(None);
-        }
-        let layer = artifact::module_layer(&manifest, max_size)?;
-        let module = registry.blob(&layer).await?;
-        anyhow::Ok(Some(Artifact { manifest, module }))
-    };
-    match newer.await {
-        Ok(Some(artifact)) => Ok(spawn_blocking(move || {
-            if let Some(Err(error)) = cache.map(|cache| cache.write(&artifact)) {
-                tracing::warn!("cannot cache oci://{reference}: {error:#}");
-            }
-            artifact
-        })
-        .await?),
-        Ok(None) => cached.context("the cached module is gone"),
-        Err(error) => match cached {
-            Some(cached) if registry::is_outage(&error) => {
-                let cause = quoted(&format!("{error:#}"));
-                tracing::warn!("using the cached oci://{reference}: the registry is down: {cause}");
-                Ok(cached)
-            }
-            _ => Err(error),
-        },
-    }
 }
 
 /// Runs a transfer in a task of its own, since the client panics on some malformed headers.

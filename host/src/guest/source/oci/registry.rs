@@ -7,7 +7,7 @@ use http::HeaderValue;
 use http::header::{ACCEPT, CONTENT_LENGTH};
 use oci_client::errors::{OciDistributionError as Failure, OciErrorCode};
 use oci_client::manifest::{
-    IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
+    IMAGE_MANIFEST_MEDIA_TYPE, ImageIndexEntry, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
 };
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
@@ -106,6 +106,12 @@ impl Registry {
         Ok(manifest.into())
     }
 
+    /// What refers to the manifest with `subject`'s digest. The registry need not have the referrers API.
+    pub async fn referrers(&self, subject: &Reference) -> Result<Vec<ImageIndexEntry>> {
+        let list = || self.client.pull_referrers(subject, None);
+        Ok(self.logging_in(list).await?.manifests)
+    }
+
     /// The layer's content, which matches its digest. URLs in the manifest are never followed.
     pub async fn blob(&self, layer: &Layer) -> Result<Vec<u8>> {
         let pull = || (self.client).pull_blob_stream(&self.reference, layer.digest.as_str());
@@ -199,6 +205,17 @@ pub fn is_outage(error: &anyhow::Error) -> bool {
         Some(Failure::RegistryError { envelope, .. }) => {
             (envelope.errors.iter()).any(|error| error.code == OciErrorCode::Toomanyrequests)
         }
+        _ => false,
+    }
+}
+
+/// Whether the registry answered that it has no such manifest.
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    use OciErrorCode::{ManifestUnknown, NameUnknown, NotFound};
+    match error.downcast_ref() {
+        Some(Failure::ServerError { code, .. }) => *code == 404,
+        Some(Failure::RegistryError { envelope, .. }) => (envelope.errors.iter())
+            .any(|error| matches!(error.code, ManifestUnknown | NameUnknown | NotFound)),
         _ => false,
     }
 }
