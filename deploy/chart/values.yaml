@@ -33,6 +33,12 @@ retiredDrivers: []
 policy: {}
 # Lets whoever can `kubectl exec` into the pods inject faults.
 allowFaults: false
+# With false, `wasdra swap` and `wasdra policy load` are refused.
+allowSwaps: true
+
+verify:
+  # Public keys as PEM text. With any, a module that is not bundled needs a cosign signature by one.
+  keys: []
 
 # docs/security.md explains the flags. An empty value leaves the host's default.
 limits:
@@ -64,7 +70,7 @@ labels:
 topology: false
 # With topology: the kubelet's config file on the node, such as /var/lib/kubelet/config.yaml.
 kubeletConfig: ""
-# Reports problems as Kubernetes Events.
+# Reports problems, and changes over the admin socket, as Kubernetes Events.
 events: true
 
 # For oci:// modules.
@@ -104,6 +110,25 @@ fleet:
     requests:
       cpu: 100m
       memory: 300Mi
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+# Refuses claims, templates and classes whose parameters a guest refuses. See docs/validating.md.
+webhook:
+  enabled: false
+  # Names from `drivers`. Default: every DRA driver but the bundled cdi, hostdev, sriov and features.
+  drivers: []
+  replicas: 2
+  # What becomes of an object with parameters for these drivers while there is no verdict: Ignore or Fail.
+  failurePolicy: Ignore
+  tls:
+    # A Secret of type kubernetes.io/tls. Default: the chart makes one.
+    secretName: ""
+    # With secretName: its CA in PEM, unless something injects that.
+    caBundle: ""
+  # For the ValidatingWebhookConfiguration, such as cert-manager.io/inject-ca-from.
+  annotations: {}
   extraArgs: []
   extraVolumes: []
   extraVolumeMounts: []

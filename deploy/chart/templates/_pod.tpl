@@ -37,7 +37,10 @@ securityContext:
 {{- define "wasdra.podMetadata" -}}
 {{- $values := (first .).Values -}}
 {{- $annotations := deepCopy $values.podAnnotations -}}
-{{- if $values.metrics.annotations -}}
+{{- with include "wasdra.verifyKeys" (first .) -}}
+  {{- $_ := set $annotations "wasdra.local/verify-keys" . -}}
+{{- end -}}
+{{- if and $values.metrics.annotations (ne (last .) "webhook") -}}
   {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $values.metrics.port)) -}}
 {{- end -}}
 labels:
@@ -45,6 +48,21 @@ labels:
 {{- with $annotations }}
 annotations:
   {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/*
+The public keys, or nothing. They travel in the pod itself, as an annotation that is mounted as a
+file. So a change of keys replaces the pods, each of which then judges its modules anew.
+*/}}
+{{- define "wasdra.verifyKeys" -}}
+{{- join "\n" ((.Values.verify | default dict).keys | default list) -}}
+{{- end }}
+
+{{/* A flag, so that an image which cannot check signatures refuses to start. */}}
+{{- define "wasdra.verifyArgs" -}}
+{{- if include "wasdra.verifyKeys" . }}
+- --verify-key=/etc/wasdra/keys/keys.pem
 {{- end }}
 {{- end }}
 
@@ -72,6 +90,10 @@ readinessProbe:
 {{- define "wasdra.configArgs" -}}
 - --config=/etc/wasdra/config/{{ last . }}.yaml
 - --listen=:{{ (first .).Values.metrics.port }}
+{{- include "wasdra.verifyArgs" (first .) }}
+{{- if eq (toString (first .).Values.allowSwaps) "false" }}
+- --no-swap
+{{- end }}
 {{- if and (include "wasdra.rollsConfig" (first .)) (has (last .) (list "node" "publisher")) }}
 - --strict-readiness
 {{- end }}
@@ -93,6 +115,10 @@ readinessProbe:
   value: {{ join "," . | quote }}
 {{- end }}
 {{- end }}
+{{- if include "wasdra.verifyKeys" . }}
+- name: WASDRA_VERIFY_KEY
+  value: /etc/wasdra/keys/keys.pem
+{{- end }}
 {{- include "wasdra.limitsEnv" . }}
 {{- with .Values.extraEnv }}
 {{ toYaml . }}
@@ -106,6 +132,9 @@ readinessProbe:
 {{- end }}
 {{- if .Values.registry.caConfigMap }}
 - {name: ca, mountPath: /etc/wasdra/ca, readOnly: true}
+{{- end }}
+{{- if include "wasdra.verifyKeys" . }}
+- {name: keys, mountPath: /etc/wasdra/keys, readOnly: true}
 {{- end }}
 {{- end }}
 
@@ -122,6 +151,13 @@ readinessProbe:
 - name: ca
   configMap:
     name: {{ quote . }}
+{{- end }}
+{{- if include "wasdra.verifyKeys" . }}
+- name: keys
+  downwardAPI:
+    items:
+      - path: keys.pem
+        fieldRef: {fieldPath: "metadata.annotations['wasdra.local/verify-keys']"}
 {{- end }}
 {{- end }}
 
