@@ -23,3 +23,4 @@ mod scaffold;
 mod ship;
 mod sim;
 mod support;
+mod trust;

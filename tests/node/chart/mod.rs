@@ -6,6 +6,7 @@ mod fleet;
 mod release;
 mod rollout;
 mod sidecar;
+mod trust;
 
 use std::collections::BTreeSet;
 use std::fs::File;

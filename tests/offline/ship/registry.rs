@@ -15,6 +15,20 @@ pub const LOGIN: (&str, &str) = ("author", "letmein");
 /// [`LOGIN`] as bcrypt.
 const HTPASSWD: &str = "author:$2y$04$abcdefghijklmnopqrstuuPT0cs.zGMMB9aUG3xKmxLeI//6s0m5C";
 
+/// Makes `tls.crt` and `tls.key` for 127.0.0.1, from a new CA in `ca.crt`.
+pub fn make_certificates(folder: &Path) {
+    let certificate = |args: &str| {
+        let common = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+        let args = common.split(' ').chain(args.split_whitespace());
+        succeed(Command::new("openssl").current_dir(folder).args(args));
+    };
+    certificate("-subj /CN=ca -keyout ca.key -out ca.crt");
+    certificate(
+        "-subj /CN=server -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key
+         -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1",
+    );
+}
+
 pub struct Registry(Server);
 
 impl Registry {
@@ -26,16 +40,7 @@ impl Registry {
     /// With a certificate from the CA in `ca.crt`, and open only to [`LOGIN`].
     pub fn private() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let certificate = |args: &str| {
-            let common = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
-            let args = common.split(' ').chain(args.split_whitespace());
-            succeed(Command::new("openssl").current_dir(&folder).args(args));
-        };
-        certificate("-subj /CN=ca -keyout ca.key -out ca.crt");
-        certificate(
-            "-subj /CN=registry -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key
-             -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1",
-        );
+        make_certificates(folder.path());
         fs::write(folder.path().join("htpasswd"), HTPASSWD).unwrap();
         let settings = [
             ("REGISTRY_HTTP_TLS_CERTIFICATE", "tls.crt"),

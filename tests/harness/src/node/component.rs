@@ -69,6 +69,8 @@ impl Component {
                 "--authorization-mode=Node,RBAC".into(),
                 "--enable-admission-plugins=NodeRestriction".into(),
                 "--allow-privileged".into(),
+                // With no kube-proxy, it must call a webhook's pods and not their Service.
+                "--enable-aggregator-routing".into(),
                 "--kubelet-preferred-address-types=InternalIP".into(),
                 format!("--runtime-config={}", resource_apis(options)),
                 gates,
