@@ -119,6 +119,10 @@ readinessProbe:
 - name: WASDRA_VERIFY_KEY
   value: /etc/wasdra/keys/keys.pem
 {{- end }}
+{{- if eq (toString .Values.allowSwaps) "false" }}
+- name: WASDRA_NO_SWAP
+  value: "true"
+{{- end }}
 {{- include "wasdra.limitsEnv" . }}
 {{- with .Values.extraEnv }}
 {{ toYaml . }}
