@@ -43,14 +43,7 @@ pub(super) async fn run(agent: &Arc<Agent>, request: Request, client: &Caller<'_
             client.reply(faults.list().await).await
         }
         Request::RemoveFaultsOnClose(_) => client.reply(faults.check_allowed()?).await,
-        Request::RemoveFaults(ids) => {
-            faults.remove_rules(&ids).await?;
-            record.changed(
-                "FaultRemoved",
-                format!("removed the faults {}", ids.join(", ")),
-            );
-            client.reply(()).await
-        }
+        Request::RemoveFaults(ids) => client.reply(remove_faults(agent, &ids).await?).await,
         Request::ClearFaults => {
             faults.clear_rules().await?;
             record.changed("FaultsCleared", "removed all faults");
@@ -92,8 +85,15 @@ pub(super) async fn run(agent: &Arc<Agent>, request: Request, client: &Caller<'_
 pub(super) async fn remove_faults_named(agent: &Agent, prefix: &str) -> Result<()> {
     let ids = agent.faults().rule_ids(prefix)?;
     if !ids.is_empty() {
-        agent.faults().remove_rules(&ids).await?;
+        remove_faults(agent, &ids).await?;
     }
+    Ok(())
+}
+
+async fn remove_faults(agent: &Agent, ids: &[String]) -> Result<()> {
+    agent.faults().remove_rules(ids).await?;
+    let message = format!("removed the faults {}", ids.join(", "));
+    agent.problems().changed("FaultRemoved", message);
     Ok(())
 }
 

@@ -6,12 +6,14 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use wasdra::internal::adapters::pod_resources::{ClaimDevice, Container, Pod};
 use wasdra::internal::model::DeviceId;
+use wasdra_harness::cosign::Cosign;
 use wasdra_harness::test_guest;
 
 use super::{Facts, add_keys, assert_facts_hold, flags, items};
 use crate::ship::registry::Registry;
 use crate::support::host::{Host, NODE_NAME, Node, SIM, block_on, wait_until, wasdra};
 use crate::support::port::Port;
+use crate::trust::signer::Signer;
 
 const TRAPPING: &str = "trapping.example.com";
 
@@ -20,6 +22,7 @@ fn every_json_output_keeps_its_keys() {
     let mut outputs = Outputs::default();
     outputs.of_a_running_host();
     outputs.of_an_authors_commands();
+    outputs.of_verify_and_validate();
     assert_facts_hold("json-keys.txt", &outputs.0);
 
     for fact in flags::all() {
@@ -227,5 +230,31 @@ impl Outputs {
             self.run(name, command.args(name.split(' ')).args(args));
         }
         self.run("push", &mut Registry::open().push("builtin:sim", "sim:1"));
+    }
+
+    fn of_verify_and_validate(&mut self) {
+        let folder = tempfile::tempdir().unwrap();
+        let [module, manifest] = ["loop.wasm", "class.json"].map(|name| folder.path().join(name));
+        std::fs::copy(test_guest("loop"), &module).unwrap();
+        let signer = Signer::new();
+        signer.sign_file(Cosign::V3, &module, "--bundle", "bundle");
+        self.run(
+            "verify",
+            wasdra()
+                .args(["verify", "--key", signer.key()])
+                .arg(&module),
+        );
+
+        let entry = |driver: &str| json!({"opaque": {"driver": driver, "parameters": {}}});
+        let class = json!({
+            "apiVersion": "resource.k8s.io/v1",
+            "kind": "DeviceClass",
+            "spec": {"config": [entry("loop.example.com"), entry("other.example.com")]},
+        });
+        std::fs::write(&manifest, class.to_string()).unwrap();
+        self.run(
+            "validate",
+            wasdra().arg("validate").arg(module).arg("-f").arg(manifest),
+        );
     }
 }

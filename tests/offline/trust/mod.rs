@@ -3,7 +3,7 @@
 mod changes;
 mod chart;
 mod hosts;
-mod signer;
+pub mod signer;
 mod validate;
 mod verify;
 mod webhook;
