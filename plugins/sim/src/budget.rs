@@ -6,6 +6,8 @@ use wasdra_sdk::prelude::*;
 /// The default of the host's `--max-memory`.
 const DEFAULT_MEBIBYTES: u32 = 128;
 
+const STACK_BYTES: u64 = 1 << 20;
+
 // What the values take in a 32-bit guest, with the allocator's share.
 const MAP_NODE_BYTES: u64 = 424;
 const KEYS_PER_NODE: usize = 11;
@@ -21,16 +23,17 @@ pub struct Budget {
 impl Budget {
     pub fn new(max_memory: Option<Quantity>) -> Self {
         let limit = max_memory.unwrap_or(Quantity::mebi(DEFAULT_MEBIBYTES));
+        let bytes = limit.to_u64().unwrap_or_default();
         Self {
             limit,
-            // The rest is for the settings, the stack and the answer.
-            bytes_left: limit.to_u64().unwrap_or_default() / 8 * 7,
+            // The rest is for the settings and the answer.
+            bytes_left: (bytes - bytes / 16).saturating_sub(STACK_BYTES),
         }
     }
 
     /// Takes the device's share, and says whether there was room for it.
     pub fn take_device(&mut self, device: &Device) -> bool {
-        self.take(DEVICE_BYTES + device.private.len() as u64 + object_bytes(&device.published))
+        self.take(DEVICE_BYTES + device.private.capacity() as u64 + object_bytes(&device.published))
     }
 
     pub fn take_value(&mut self, value: &Value) -> bool {

@@ -75,7 +75,7 @@ fn too_many_devices_are_refused_by_their_count() {
         json!({ "preset": "h100", "count": 800 }),
         "count: makes more than 20000",
     );
-    let small = |count| json!({ "count": count, "maxMemory": "1Mi" });
+    let small = |count| json!({ "count": count, "maxMemory": "2Mi" });
     let refusal = TestHost::<Sim>::new(small(1000)).err().unwrap().to_string();
     let fitting: u32 = refusal.split(' ').nth(3).unwrap().parse().unwrap();
     host(small(fitting));
@@ -92,7 +92,7 @@ fn too_many_devices_are_refused_by_their_count() {
             json!({ "name": format!("x{n}"), "a": { "b": 1 } }),
         )
     });
-    let settings = json!({ "items": items.collect::<Value>(), "maxMemory": "1Mi" });
+    let settings = json!({ "items": items.collect::<Value>(), "maxMemory": "2Mi" });
     assert!(
         host(settings)
             .discover()
