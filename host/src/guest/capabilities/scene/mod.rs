@@ -128,9 +128,16 @@ impl Deciding {
         places
     }
 
+    /// Like [`Self::devices`], but with no search through a driver that has no counters at all.
+    fn devices_if_partitioned(&self) -> impl Iterator<Item = (u32, &Pool, &Device)> {
+        let mut pools = self.event.scene.inventory.pools.iter();
+        let has_counters = pools.any(|pool| pool.published.contains_key("sharedCounters"));
+        has_counters.then(|| self.devices()).into_iter().flatten()
+    }
+
     fn partitions(&self) -> &Partitions {
         self.partitions
-            .get_or_init(|| Partitions::among(self.devices()))
+            .get_or_init(|| Partitions::among(self.devices_if_partitioned()))
     }
 
     fn attribute(&self, name: &str) -> Vec<(String, Vec<u32>)> {
@@ -185,7 +192,7 @@ impl wit::Host for InstanceState {
     fn relatives(&mut self) -> Vec<(String, String)> {
         self.of_event(|now| {
             let relatives = now
-                .devices()
+                .devices_if_partitioned()
                 .filter(|(position, ..)| *position as usize >= now.event.devices.len());
             relatives
                 .map(|(_, pool, device)| (pool.name.clone(), device.name.clone()))
