@@ -136,14 +136,17 @@ impl PodSource for PodResources {
     fn pods(&self) -> BoxFuture<'_, Result<Vec<PodRef>>> {
         Box::pin(async {
             let pods = self.list().await?.into_iter();
-            Ok(pods
-                .map(
-                    |Pod {
-                         namespace, name, ..
-                     }| PodRef { namespace, name },
-                )
-                .collect())
+            Ok(pods.map(pod_ref).collect())
         })
+    }
+}
+
+fn pod_ref(pod: Pod) -> PodRef {
+    let held = (pod.containers.into_iter()).flat_map(|container| container.claim_devices);
+    PodRef {
+        namespace: pod.namespace,
+        name: pod.name,
+        claim_devices: held.map(|held| (held.claim_name, held.device)).collect(),
     }
 }
 

@@ -69,6 +69,7 @@ impl PendingPrepare {
         let prepare = async {
             let claim = self.fetch().await?;
             self.claims.recover_unknown_claims().await?;
+            self.claims.release_former_holders(&claim).await?;
             let (claims, attempt) = (self.claims.clone(), self.attempt.clone());
             let job = async move {
                 let prepare = || attempt.retrying(|| claims.prepare(&attempt, &claim));

@@ -1,6 +1,6 @@
 //! Releases claims that the kubelet never unprepared.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use tracing::Instrument;
 use super::ledger::{LockedClaim, Record};
 use super::{Claims, HeldClaim};
 use crate::model::text::one_line;
-use crate::model::{ClaimRef, ClaimUid, Consumer, FetchError, PodRef};
+use crate::model::{Allocation, Claim, ClaimRef, ClaimUid, Consumer, DeviceId, FetchError, PodRef};
 
 const LOOKS_PER_PERIOD: u32 = 20;
 const PAUSE_BOUNDS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(30));
@@ -47,7 +47,12 @@ impl Claims {
         let claim = &held.claim;
         let unknown = || format!("cannot tell whether a pod uses claim {claim}; {BY_FORCE}");
         let pods = self.env.pods.pods().await.with_context(unknown)?;
-        let refuse_if_used = |consumers: &[Consumer]| match listed_user(claim, consumers, &pods) {
+        let refuse_if_used = |consumers: &[Consumer]| match listed_user(
+            claim,
+            &held.devices,
+            consumers,
+            &pods,
+        ) {
             Some(pod) => {
                 let pod = one_line(&format!("{}/{}", pod.namespace, pod.name));
                 bail!("the kubelet still lists pod {pod}, which reserved claim {claim}; {BY_FORCE}")
@@ -66,6 +71,35 @@ impl Claims {
             Err(_) if pods.iter().all(|pod| pod.namespace != claim.namespace) => Ok(()),
             Err(unavailable) => Err(unavailable).with_context(unknown),
         }
+    }
+
+    /// Releases the claims that hold one of `claim`'s devices although they are over, if the kubelet
+    /// was told to skip their unprepare. Its list of pods is no help here, since the new claim's pod
+    /// may have the name of the old one's.
+    pub(super) async fn release_former_holders(self: &Arc<Self>, claim: &Claim) -> Result<()> {
+        let holders = claim.devices().flat_map(|id| self.ledger.holders(id));
+        let never_unprepared: BTreeMap<_, _> = holders
+            .filter(|holder| *holder.uid() != claim.id.uid)
+            .filter(|holder| {
+                (holder.bound.claim.allocations.iter()).all(Allocation::skips_unprepare)
+            })
+            .map(|holder| (holder.uid().clone(), holder))
+            .collect();
+        for holder in never_unprepared.into_values() {
+            let former = &holder.bound.claim;
+            match self.env.claims.fetch(self.name(), &former.id).await {
+                Ok(now) if now.devices().eq(former.devices()) => {}
+                // The device stays held, which fails the prepare unless the two may share it.
+                Err(FetchError::Unavailable(_)) => {}
+                Ok(_) | Err(FetchError::Gone | FetchError::NotAllocated) => {
+                    let span = tracing::info_span!("release", former = %former.id);
+                    let released = self.release_unless_changed(holder.clone()).instrument(span);
+                    (released.await)
+                        .with_context(|| format!("cannot release claim {} first", former.id))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn keep_releasing(self: Arc<Self>) {
@@ -139,7 +173,8 @@ impl Claims {
     /// The kubelet is asked first, so a node whose pods all run costs the API server nothing.
     async fn is_abandoned(self: &Arc<Self>, record: &Record, pods: &[PodRef]) -> Result<bool> {
         let claim = &record.bound.claim;
-        if listed_user(&claim.id, &claim.consumers, pods).is_some() {
+        let devices: Vec<_> = claim.devices().cloned().collect();
+        if listed_user(&claim.id, &devices, &claim.consumers, pods).is_some() {
             return Ok(false);
         }
         match self.env.claims.fetch(self.name(), &claim.id).await {
@@ -190,9 +225,11 @@ pub(super) fn note_consumers(
     })
 }
 
-/// A consumer that is no pod, such as a pod group, may stand for any pod of the namespace.
+/// A claim that is reserved for a pod group names no pod. The group's pods are known by what the
+/// kubelet says their containers have, which it does in every version that has pod groups.
 fn listed_user<'a>(
     claim: &ClaimRef,
+    devices: &[DeviceId],
     consumers: &[Consumer],
     pods: &'a [PodRef],
 ) -> Option<&'a PodRef> {
@@ -200,6 +237,10 @@ fn listed_user<'a>(
     nearby.find(|pod| {
         consumers
             .iter()
-            .any(|consumer| consumer.resource != "pods" || consumer.name == pod.name)
+            .any(|consumer| match consumer.resource.as_str() {
+                "pods" => consumer.name == pod.name,
+                _ => (pod.claim_devices.iter())
+                    .any(|(name, device)| *name == claim.name && devices.contains(device)),
+            })
     })
 }

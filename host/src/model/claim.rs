@@ -73,6 +73,13 @@ impl Allocation {
     pub fn base_request(&self) -> &str {
         self.request.split('/').next().unwrap_or_default()
     }
+
+    /// Whether the device's slice told the kubelet not to call unprepare.
+    pub fn skips_unprepare(&self) -> bool {
+        let skipped = self.result.get("skipNodeOperations");
+        (skipped.and_then(Value::as_array).into_iter().flatten())
+            .any(|call| call == "NodeUnprepareResources" || call == "*")
+    }
 }
 
 /// An allocated ResourceClaim, with only one driver's results and config.
@@ -232,10 +239,12 @@ pub trait ClaimSource: Send + Sync {
 }
 
 /// A pod that the kubelet still knows.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct PodRef {
     pub namespace: String,
     pub name: String,
+    /// What its containers have through claims: each claim's name with a device.
+    pub claim_devices: Vec<(String, DeviceId)>,
 }
 
 /// The kubelet's pod-resources socket.
