@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::model::{AnsweredDevice, Claim, ClaimUid, DriverName, Edits, JsonObject, Prepared};
 
-/// A claim's CDI devices: one for each device that has edits, and one for the claim's own.
+/// A claim's CDI devices: one for each device that gets edits, and one for the claim's own.
 pub struct Spec {
     kind: String,
     entries: Vec<(String, Edits)>,
@@ -30,12 +30,12 @@ impl Spec {
     ) -> Self {
         let (kind, uid) = (kind(driver), &claim.id.uid);
         let mut entries = Vec::new();
-        let mut add = |name: String, edits: &Edits| {
+        let mut add = |name: String, edits: &Edits, needs_id: bool| {
             let id = format!("{kind}={name}");
             let mut edits = edits.clone();
             let vendor_ids = std::mem::take(&mut edits.cdi_devices);
             // An ID of ours goes with a vendor's, so that withholding this file stops a container.
-            if edits.is_empty() && (promised.contains(&id) || !vendor_ids.is_empty()) {
+            if edits.is_empty() && (needs_id || promised.contains(&id) || !vendor_ids.is_empty()) {
                 edits.env.push(("WASDRA_CLAIM".into(), uid.to_string()));
             }
             let own = (!edits.is_empty()).then(|| {
@@ -44,13 +44,17 @@ impl Spec {
             });
             own.into_iter().chain(vendor_ids).collect::<Vec<_>>()
         };
-        let shared = add(format!("{uid}-all"), &prepared.edits);
+        let shared = add(format!("{uid}-all"), &prepared.edits, false);
+        // Pod status tells devices apart by their first ID, which thus cannot be one that they share.
+        // A claim that was answered before gets no further ID, since the kubelet has stored the list.
+        let needs_id = !shared.is_empty() && promised.is_empty();
         let count = claim.allocations.len();
         let answer = (claim.allocations.iter().zip(&prepared.devices).zip(1..))
             .map(|((allocation, device), position)| {
                 let own = add(
                     format!("{uid}-{position}of{count}-{}", allocation.device.name),
                     &device.edits,
+                    needs_id,
                 );
                 AnsweredDevice {
                     request: allocation.base_request().into(),
