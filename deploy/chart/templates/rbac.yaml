@@ -31,6 +31,19 @@ rules:
     resourceNames: {{ toJson . }}
     verbs: ["associated-node:update"]
   {{- end }}
+  {{- $sharedWithStatus := list }}
+  {{- range $needs.withStatus }}
+  {{- if and $.Values.publisher.enabled (has . $needs.shared) }}
+  {{- $sharedWithStatus = append $sharedWithStatus . }}
+  {{- end }}
+  {{- end }}
+  {{- with $sharedWithStatus }}
+  {{- /* A claim on a shared pool is tied to no node, so the verb above does not cover it. */}}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: {{ toJson . }}
+    verbs: ["arbitrary-node:update"]
+  {{- end }}
   {{- if .Values.topology }}
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
