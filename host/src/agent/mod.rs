@@ -9,6 +9,7 @@ mod options;
 mod overlap;
 mod placing;
 mod probes;
+mod publishable;
 mod reconcile;
 mod retire;
 mod running;

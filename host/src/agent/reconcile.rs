@@ -15,7 +15,7 @@ use super::config::{Config, DriverEntry, PolicyEntry};
 use super::overlap::Overlap;
 use super::placing::Placing;
 use crate::claims::PartlySetUp;
-use crate::model::{Api, Digest, DriverName};
+use crate::model::{Digest, DriverName};
 use crate::os::backoff::Backoff;
 use crate::os::sync::lock;
 use crate::os::tasks::{self, Task};
@@ -83,8 +83,7 @@ impl Agent {
     /// Runs `config` from now on. What fails to load is reported, and what ran before stays.
     pub fn set_config(self: &Arc<Self>, mut config: Config) {
         if self.backend.is_publisher() {
-            // Only DRA has slices.
-            config.drivers.retain(|entry| entry.api == Api::Dra);
+            super::publishable::keep_publishable(&mut config);
         }
         self.place(&mut lock(&self.wanted).placing, config);
         self.update_workers(true);

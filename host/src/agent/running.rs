@@ -18,7 +18,7 @@ use crate::claims::{Claims, HeldClaim, SetupAtStart};
 use crate::cluster::{PublishGate, PublishStatus, Publisher, Scope};
 use crate::devices::{Devices, LoadedGuest};
 use crate::guest::{Grants, NoLedger};
-use crate::model::{Api, Digest, DriverName, Inventory};
+use crate::model::{Api, Digest, DriverName, HeldDevices, Inventory};
 use crate::os::sync::lock;
 use crate::os::tasks::{self, Task};
 
@@ -296,6 +296,10 @@ impl PublishGate for Gate {
 
     fn before_write(&self, request: Value) -> BoxFuture<'_, Result<(), String>> {
         Box::pin(self.before_publish(request))
+    }
+
+    fn held_devices(&self) -> Option<HeldDevices> {
+        Some(self.claims().held_partitions())
     }
 }
 

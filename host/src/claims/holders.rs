@@ -1,12 +1,23 @@
 //! An exclusive device serves one claim.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 
 use super::Claims;
 use super::ledger::LockedDevices;
-use crate::model::{Allocation, BoundClaim, Device};
+use crate::model::{Allocation, BoundClaim, Device, HeldDevices};
 
 impl Claims {
+    /// The held devices that consume counters.
+    pub fn held_partitions(&self) -> HeldDevices {
+        let records = self.ledger.all();
+        (records.iter().flat_map(|record| uses(&record.bound)))
+            .filter(|(_, device)| device.published.contains_key("consumesCounters"))
+            .map(|(allocation, device)| (allocation.device.clone(), device.clone()))
+            .collect()
+    }
+
     /// Refuses a claim that wants what another holds.
     pub(super) fn check_free(&self, locked: &LockedDevices, wanted: &BoundClaim) -> Result<()> {
         let uid = locked.claim.uid();
@@ -38,12 +49,8 @@ impl Claims {
 }
 
 /// Admin access neither needs a device to be free, nor keeps it from others.
-fn uses(bound: &BoundClaim) -> impl Iterator<Item = (&Allocation, &Device)> {
-    let pairs = bound
-        .claim
-        .allocations
-        .iter()
-        .zip(bound.devices.iter().map(|device| &**device));
+fn uses(bound: &BoundClaim) -> impl Iterator<Item = (&Allocation, &Arc<Device>)> {
+    let pairs = bound.claim.allocations.iter().zip(&bound.devices);
     pairs.filter(|(allocation, _)| !allocation.admin_access)
 }
 

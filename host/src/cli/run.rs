@@ -98,6 +98,7 @@ async fn publish(args: PublishArgs, stop: &CancellationToken) -> Result<()> {
     let Some((config, policy)) = stop.run_until_cancelled(read).await.transpose()? else {
         return Ok(());
     };
+    host.guest.check_publishable()?;
     let mut options = host.nodeless_options()?;
     options.allow_faults = faults.allow_faults;
     options
@@ -120,6 +121,9 @@ async fn publish(args: PublishArgs, stop: &CancellationToken) -> Result<()> {
 }
 
 async fn withdraw(host: HostArgs) -> Result<()> {
+    if host.listen.is_some() {
+        tracing::warn!("--listen has no effect with --withdraw, which exits when it is done");
+    }
     let cluster = Cluster::connect(host.kubeconfig.as_deref()).await?;
     if let Some(name) = host.guest.driver_name {
         return cluster.withdraw(name, Scope::Shared).await;

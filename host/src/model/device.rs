@@ -82,6 +82,9 @@ impl fmt::Display for DeviceId {
     }
 }
 
+/// The devices that prepared claims hold, as they were at the time.
+pub type HeldDevices = BTreeMap<DeviceId, Arc<Device>>;
+
 /// Devices that are published together.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Pool {

@@ -20,7 +20,7 @@ pub use claim::*;
 pub use device::*;
 pub use edits::*;
 pub use facts::*;
-pub use inventory_check::check_inventory;
+pub use inventory_check::{check_inventory, check_whole_number_policies};
 pub use limits::*;
 pub use names::*;
 pub use selector::LabelSelector;

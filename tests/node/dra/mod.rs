@@ -3,6 +3,7 @@
 mod examples;
 mod features;
 mod presets;
+mod server_rules;
 mod versions;
 
 use serde_json::Value;

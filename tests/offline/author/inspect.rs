@@ -88,3 +88,67 @@ fn bad_settings_and_bad_modules_end_with_one_message() {
         "{refusal}"
     );
 }
+
+#[test]
+fn slices_are_made_for_a_version_that_holds_them_or_the_gap_is_explained() {
+    let root = tree(&[]);
+    let command = |settings: &Value, flags: &[&str]| {
+        let mut command = author("inspect", "builtin:sim", settings, root.path());
+        command.args(["--slices", "-o", "json"]).args(flags);
+        command
+    };
+    let render = |settings: &Value, flags: &[&str]| {
+        let output = command(settings, flags).output().unwrap();
+        let slices: Value = serde_json::from_slice(&output.stdout).unwrap();
+        (slices, String::from_utf8(output.stderr).unwrap())
+    };
+    let listed = json!({"count": 1, "attributes": {"roots": {"strings": ["a", "b"]}}});
+    let (slices, warnings) = render(&listed, &[]);
+    let attributes = &slices[0]["spec"]["devices"][0]["attributes"];
+    assert_eq!(attributes["roots"]["strings"], json!(["a", "b"]));
+    assert_eq!(warnings, "");
+
+    let (slices, warnings) = render(&listed, &["--kubernetes", "1.32"]);
+    assert_eq!(slices[0]["apiVersion"], "resource.k8s.io/v1beta1");
+    let attributes = &slices[0]["spec"]["devices"][0]["basic"]["attributes"];
+    assert!(attributes["index"].is_object() && attributes.get("roots").is_none());
+    assert!(warnings.contains("they need Kubernetes 1.36"), "{warnings}");
+
+    let informative = json!({"count": 1, "taints": [{"key": "k", "effect": "None"}]});
+    assert_eq!(render(&informative, &[]).0.as_array().unwrap().len(), 1);
+    for (flags, refusal) in [
+        (
+            ["--kubernetes", "1.34"],
+            "the effect None needs Kubernetes 1.35",
+        ),
+        (["--kubernetes", "1.31"], "Kubernetes 1.32 and later"),
+        (["--kubernetes", "2.34"], "only for Kubernetes 1.x"),
+        (["--api", "device-plugin"], "has no ResourceSlices"),
+    ] {
+        let error = fail(&mut command(&informative, &flags));
+        assert!(error.contains(refusal), "{error}");
+    }
+}
+
+#[test]
+fn slices_that_no_version_takes_are_an_error_and_the_guests_notes_are_shown() {
+    let (root, counters) = (tree(&[]), json!({"a": {"value": "1"}}));
+    let slices = |settings: Value| {
+        let mut command = author("inspect", &guest("misbehave"), &settings, root.path());
+        command.arg("--slices");
+        command
+    };
+    // Three counter sets are too many from 1.35, and the taint needs that version.
+    let each = |key: &str| ["x", "y", "z"].map(|name| json!({key: name, "counters": counters}));
+    let error = fail(&mut slices(json!({
+        "pool": {"sharedCounters": each("name")},
+        "published": {"consumesCounters": each("counterSet"), "taints": [{"key": "k", "effect": "None"}]},
+    })));
+    assert!(
+        error.contains(r#"device "dev-0": consumesCounters"#),
+        "{error}"
+    );
+
+    let output = slices(json!({"discover": [{"say": "one is left out"}]})).output();
+    assert_eq!(output.unwrap().stderr, b"note: one is left out\n");
+}

@@ -12,14 +12,18 @@ pub struct ClusterFlags {
     #[arg(long, env = "WASDRA_NODE_LABEL", value_name = "NAME=VALUE", value_delimiter = ',', value_parser = parse_label)]
     node_label: Vec<(String, String)>,
 
-    /// The version that the guest is told the API server has
-    #[arg(long, env = "WASDRA_KUBERNETES", value_name = "VERSION", default_value = "1.34", value_parser = parse_version)]
-    kubernetes: (u32, u32),
+    /// The version that the guest is told the API server has, and that slices are made for [default: 1.34]
+    #[arg(long, env = "WASDRA_KUBERNETES", value_name = "VERSION", value_parser = parse_version)]
+    kubernetes: Option<(u32, u32)>,
 }
 
 impl ClusterFlags {
+    pub fn kubernetes(&self) -> Option<(u32, u32)> {
+        self.kubernetes
+    }
+
     pub fn facts(self) -> Arc<dyn FactSource> {
-        let (major, minor) = self.kubernetes;
+        let (major, minor) = self.kubernetes.unwrap_or((1, 34));
         let support = ApiSupport {
             major,
             minor,

@@ -1,18 +1,18 @@
 //! `wasdra inspect`.
 
 use std::collections::BTreeMap;
+use std::io::{Write, stderr};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::cli::output::{self, Format, OutputArgs};
 use crate::cluster::render_slices;
 use crate::devices::LoadedGuest;
 use crate::guest::{Description, NoLedger, World};
 use crate::model::text::{lines, one_line};
-use crate::model::{Device, Digest, Inventory, NodeName, check_inventory};
+use crate::model::{Api, Device, Digest, Inventory, NodeName, check_inventory};
 use crate::tools::check::{DescribedGuest, Subject};
 
 #[derive(clap::Args)]
@@ -59,16 +59,16 @@ struct PooledDevice {
 }
 
 /// Without settings or `--slices` the guest only describes itself, and so reads no file.
-pub async fn run(subject: &Subject, has_settings: bool, args: InspectArgs) -> Result<()> {
+pub async fn run(
+    subject: &Subject,
+    has_settings: bool,
+    kubernetes: Option<(u32, u32)>,
+    args: InspectArgs,
+) -> Result<()> {
     let compiled = subject.sandbox.load(&subject.module).await?;
     let format = args.output.output;
     if args.slices {
-        let (version, inventory) =
-            discover(subject, &subject.load().await?, &args.node_name).await?;
-        return print_slices(
-            render_slices(&version.name, &args.node_name, &inventory),
-            format,
-        );
+        return print_slices(subject, &args.node_name, kubernetes, format).await;
     }
 
     let mut inspection = Inspection {
@@ -117,7 +117,34 @@ async fn discover(
     Ok((version, inventory))
 }
 
-fn print_slices(slices: Vec<Value>, format: Format) -> Result<()> {
+/// Whatever explains a gap in the slices goes to standard error, so that the output stays a manifest.
+async fn print_slices(
+    subject: &Subject,
+    node_name: &NodeName,
+    kubernetes: Option<(u32, u32)>,
+    format: Format,
+) -> Result<()> {
+    ensure!(
+        subject.entry.api == Api::Dra,
+        "the device plugin API has no ResourceSlices; leave out --slices or --api"
+    );
+    ensure!(
+        kubernetes.is_none_or(|(major, _)| major == 1),
+        "--kubernetes: slices can be made only for Kubernetes 1.x"
+    );
+    let (version, inventory) = discover(subject, &subject.load().await?, node_name).await?;
+    let minor = kubernetes.map(|(_, minor)| minor);
+    let rendered = render_slices(&version.name, node_name, &inventory, minor)?;
+    let slices = rendered.slices;
+    let mut warnings = rendered.warnings;
+    if slices.is_empty() {
+        warnings.push("the guest offers no pool, so there are no slices".into());
+    }
+    for (kind, texts) in [("note", &inventory.notes), ("warning", &warnings)] {
+        for text in texts {
+            writeln!(stderr(), "{kind}: {}", one_line(text)).ok();
+        }
+    }
     match format {
         Format::Json => output::print_json(&slices),
         Format::Table => slices
@@ -194,6 +221,8 @@ impl Inspection {
         }
         if let Some(found) = &self.found {
             sections.extend(found.sections()?);
+        } else if self.world == World::Driver && self.error.is_none() {
+            sections.push("The node was not read. Give --settings, or --settings-json '{}', to see the devices.".into());
         }
         let facts = facts
             .iter()

@@ -149,7 +149,8 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Inspect { options, subject } => {
             let has_settings = subject.guest.has_settings();
-            inspect::run(&subject.fetch().await?, has_settings, options).await?;
+            let kubernetes = subject.cluster.kubernetes();
+            inspect::run(&subject.fetch().await?, has_settings, kubernetes, options).await?;
         }
         Command::Capture {
             claim,

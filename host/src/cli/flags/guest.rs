@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 
 use crate::agent::config::{DriverEntry, parse_pin};
@@ -55,6 +55,20 @@ pub struct GuestFlags {
 impl GuestFlags {
     pub fn has_settings(&self) -> bool {
         self.settings.is_some() || self.settings_json.is_some()
+    }
+
+    /// Refuses the flags with which `wasdra publish` would have nothing to do, and warns of idle ones.
+    pub fn check_publishable(&self) -> Result<()> {
+        ensure!(
+            self.api != Some(Api::DevicePlugin),
+            "the device plugin API has no slices to publish; leave out --api, or use `wasdra run` on each node"
+        );
+        if self.device_metadata {
+            tracing::warn!(
+                "--device-metadata has no effect here; give it to `wasdra run` on each node"
+            );
+        }
+        Ok(())
     }
 
     /// Reads the files that the flags name.

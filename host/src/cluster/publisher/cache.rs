@@ -121,8 +121,10 @@ impl SliceCache {
     pub async fn probe(&mut self, step: &Step) -> Result<bool, ApiError> {
         match step.object() {
             Some(object) if !self.support.keeps_all(&object["spec"]) => {
-                let stored = self.send(step, "?dryRun=All").await?;
-                Ok(self.support.learn(&object["spec"], &stored.spec))
+                match self.send(step, "?dryRun=All").await {
+                    Ok(stored) => Ok(self.support.learn(&object["spec"], &stored.spec)),
+                    Err(error) => self.blame_dropped_fields(object, error),
+                }
             }
             _ => Ok(false),
         }
@@ -140,9 +142,12 @@ impl SliceCache {
                 .extend(gone.map(|slice| slice.uid().to_owned()));
             return Ok(false);
         };
-        let mut stored = StoredSlice {
-            as_written: true,
-            ..result?
+        let mut stored = match result {
+            Ok(stored) => StoredSlice {
+                as_written: true,
+                ..stored
+            },
+            Err(error) => return self.blame_dropped_fields(object, error),
         };
         let dropped = self.support.learn(&object["spec"], &stored.spec);
         if self.cluster.informers.is_some() {
@@ -218,6 +223,13 @@ impl SliceCache {
         } else {
             WatchEvent::Unchanged
         })
+    }
+
+    /// Gives true if a slice was invalid only because the server had dropped fields, else the error.
+    fn blame_dropped_fields(&mut self, sent: &Value, error: ApiError) -> Result<bool, ApiError> {
+        let is_explained = error.code() == Some(422)
+            && (self.support).learn_from_rejection(&sent["spec"], &error.to_string());
+        if is_explained { Ok(true) } else { Err(error) }
     }
 
     fn insert(&mut self, slice: StoredSlice) {

@@ -19,7 +19,7 @@ use self::report::StatusReporter;
 use super::api::with_retries;
 use super::slices::Step;
 use super::{Cluster, Scope};
-use crate::model::{DriverName, Inventory};
+use crate::model::{DriverName, HeldDevices, Inventory};
 use crate::observe::problems::Problems;
 use crate::os::tasks::{self, Task};
 
@@ -30,6 +30,11 @@ pub trait PublishGate: Send + Sync {
 
     /// The `publish` fault point, passed once for each round of writes.
     fn before_write(&self, request: Value) -> BoxFuture<'_, Result<(), String>>;
+
+    /// The held devices that consume counters, or `None` if this host cannot know. It never blocks.
+    fn held_devices(&self) -> Option<HeldDevices> {
+        None
+    }
 }
 
 /// The state of a publisher, for `wasdra status` and the readiness probe.
@@ -117,6 +122,9 @@ impl OwnedSlices {
     async fn delete_all(&self) -> Result<()> {
         with_retries(|| async {
             let mut cache = SliceCache::list(self).await?;
+            if self.scope == Scope::Shared && cache.slice_count() == 0 {
+                tracing::warn!(driver = %self.driver, "there are no shared slices to withdraw");
+            }
             for slice in cache.slices() {
                 cache.apply(&Step::Delete(slice)).await?;
             }

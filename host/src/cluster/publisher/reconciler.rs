@@ -16,7 +16,7 @@ use super::{OwnedSlices, PublishGate};
 use crate::cluster::api::ApiError;
 use crate::cluster::slices::{DesiredState, Plan, Step, plan};
 
-use crate::model::Inventory;
+use crate::model::{HeldDevices, Inventory};
 use crate::os::backoff::{Backoff, jittered};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -32,6 +32,8 @@ const SPREAD: Duration = Duration::from_secs(1);
 const SLICES_AT_FULL_SPREAD: u32 = 16;
 const NODE_FRESH_FOR: Duration = Duration::from_secs(1);
 const LEAD_CHECK: Duration = Duration::from_millis(500);
+/// How often the held devices are compared with those of a plan that depends on them.
+const HELD_CHECK: Duration = Duration::from_millis(250);
 /// A watch that ends sooner than this is not reopened at once.
 const STEADY_WATCH: Duration = Duration::from_secs(5);
 
@@ -51,6 +53,8 @@ pub struct Reconciler {
     node_uid: Option<String>,
     /// When the Node was looked up, during the first round of writes after a list.
     node_seen: Option<Instant>,
+    /// The held devices that the last plan took counters off for, or would have.
+    planned_for: Option<HeldDevices>,
     write_backoff: Backoff,
     watch_backoff: Backoff,
 }
@@ -69,6 +73,7 @@ impl Reconciler {
             reporter,
             node_uid: None,
             node_seen: None,
+            planned_for: None,
             write_backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             watch_backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
         }
@@ -134,7 +139,9 @@ impl Reconciler {
                 }
             }
         };
-        self.reporter.dropped_fields(&cache.support);
+        self.reporter
+            .dropped_fields(&cache.support, cache.served.minor);
+        self.reporter.warn_once(plan.warnings);
         self.owned.cluster.note_features(&cache.support);
         self.reporter
             .progress(plan.refused.is_empty(), cache.slice_count());
@@ -222,6 +229,12 @@ impl Reconciler {
                 sleep(LEAD_CHECK).await;
             }
         });
+        let planned_for = self.planned_for.take();
+        let mut held_changed = pin!(async {
+            while gate.held_devices() == planned_for {
+                sleep(HELD_CHECK).await;
+            }
+        });
         loop {
             let event = tokio::select! {
                 Ok(()) = self.inventory.changed() => return Ok(()),
@@ -231,6 +244,7 @@ impl Reconciler {
                     return Ok(());
                 }
                 () = &mut lead, if !leads => return Ok(()),
+                () = &mut held_changed, if planned_for.is_some() => return Ok(()),
                 event = cache.next_event() => event?,
             };
             match event {
@@ -265,6 +279,8 @@ impl Reconciler {
     /// Plans off the async thread, which thousands of devices would hold up.
     async fn plan(&mut self, cache: &mut SliceCache) -> Result<Plan> {
         let inventory = self.inventory.borrow_and_update().clone();
+        self.reporter.out_of_scope(&self.owned.scope, &inventory);
+        let held = self.gate.held_devices();
         let OwnedSlices { driver, scope, .. } = self.owned.clone();
         let (node_uid, minor) = (self.node_uid.clone(), cache.served.minor);
         let (support, found) = (cache.support.clone(), cache.slices());
@@ -273,13 +289,16 @@ impl Reconciler {
                 driver: &driver,
                 scope: &scope,
                 inventory: &inventory,
+                held: held.as_ref(),
                 node_uid: node_uid.as_deref(),
                 minor,
                 support: &support,
             };
-            plan(&wanted, &found)
+            (plan(&wanted, &found), held)
         });
-        Ok(planning.await?)
+        let (plan, held) = planning.await?;
+        self.planned_for = held.filter(|_| plan.depends_on_held_devices);
+        Ok(plan)
     }
 }
 

@@ -9,38 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::gates::{Gate, LISTS, PARTITIONABLE, PER_DEVICE_NODES};
+use super::limits::list_attributes;
+use crate::cluster::items;
 use crate::model::quantity;
-
-pub const TAINTS: &str = "devices.taints";
-
-const PARTITIONABLE: &str = "DRAPartitionableDevices";
-const CONSUMABLE: &str = "DRAConsumableCapacity";
-const BINDING: &str = "DRADeviceBindingConditions";
-const LISTS: &str = "DRAListTypeAttributes";
-const NODE_ALLOCATABLE: &str = "DRANodeAllocatableResources";
-
-const GATES: [(&str, &str); 20] = [
-    (TAINTS, "DRADeviceTaints"),
-    ("sharedCounters", PARTITIONABLE),
-    ("perDeviceNodeSelection", PARTITIONABLE),
-    ("devices.consumesCounters", PARTITIONABLE),
-    ("devices.nodeName", PARTITIONABLE),
-    ("devices.nodeSelector", PARTITIONABLE),
-    ("devices.allNodes", PARTITIONABLE),
-    ("devices.allowMultipleAllocations", CONSUMABLE),
-    ("devices.capacity.*.requestPolicy", CONSUMABLE),
-    ("devices.bindsToNode", BINDING),
-    ("devices.bindingConditions", BINDING),
-    ("devices.bindingFailureConditions", BINDING),
-    ("devices.attributes.*.ints", LISTS),
-    ("devices.attributes.*.bools", LISTS),
-    ("devices.attributes.*.strings", LISTS),
-    ("devices.attributes.*.versions", LISTS),
-    ("devices.nodeAllocatableResourceMappings", NODE_ALLOCATABLE),
-    ("devices.nodeAllocatableResources", NODE_ALLOCATABLE),
-    ("skipNodeOperations", "DRAOptionalNodeOperations"),
-    ("partitionTypeAttribute", "DRAPartitionableDevicesType"),
-];
 
 /// Fields that every supported server keeps.
 const CORE: [&str; 18] = [
@@ -91,6 +63,34 @@ impl FieldSupport {
         self.dropped.len() > known
     }
 
+    /// Reads the server's reason for finding a spec invalid. True if a field is newly known as dropped.
+    ///
+    /// The server validates what is left after dropping, which may be an attribute with no value or
+    /// a slice for no node. The host has checked both, so only a drop explains such a complaint.
+    pub fn learn_from_rejection(&mut self, sent: &Value, reason: &str) -> bool {
+        let known = self.dropped.len();
+        let mut lists = items(&sent["devices"]).iter().flat_map(list_attributes);
+        if lists.any(|name| reason.contains(&format!(".attributes[{name}]: "))) {
+            self.drop_gate(LISTS);
+        }
+        if sent[PER_DEVICE_NODES] == true && reason.contains("spec: Required value") {
+            self.drop_gate(PARTITIONABLE);
+        }
+        self.dropped.len() > known
+    }
+
+    /// Counts as dropped those fields of `spec` that are newer than Kubernetes 1.`minor`.
+    pub fn drop_newer_than(&mut self, minor: u32, spec: &Value) {
+        let is_newer = |path: &String| Gate::of(path).is_some_and(|gate| gate.since > minor);
+        self.dropped
+            .extend(paths(spec).into_iter().filter(is_newer));
+    }
+
+    fn drop_gate(&mut self, gate: Gate) {
+        self.dropped
+            .extend(gate.fields.iter().map(ToString::to_string));
+    }
+
     /// Whether the server is known to keep all of `spec`.
     pub fn keeps_all(&self, spec: &Value) -> bool {
         (paths(spec).iter()).all(|path| is_core(path) || self.kept.contains(path))
@@ -101,10 +101,13 @@ impl FieldSupport {
     }
 
     /// The dropped fields by the gate that they need; `None` where no gate is known.
-    pub fn dropped_by_gate(&self) -> BTreeMap<Option<&'static str>, Vec<&str>> {
+    pub fn dropped_by_gate(&self) -> BTreeMap<Option<Gate>, Vec<&str>> {
         let mut by_gate = BTreeMap::<_, Vec<_>>::new();
         for path in &self.dropped {
-            by_gate.entry(gate(path)).or_default().push(path.as_str());
+            by_gate
+                .entry(Gate::of(path))
+                .or_default()
+                .push(path.as_str());
         }
         by_gate
     }
@@ -115,7 +118,7 @@ impl FieldSupport {
         // These come last and so win: a slice from before a gate was turned off keeps its fields.
         let dropped = self.dropped.iter().map(|path| (path, false));
         (kept.chain(dropped))
-            .filter_map(|(path, is_kept)| Some((gate(path)?, is_kept)))
+            .filter_map(|(path, is_kept)| Some((Gate::of(path)?.name, is_kept)))
             .collect()
     }
 
@@ -123,8 +126,10 @@ impl FieldSupport {
     pub fn strip(&self, value: &mut Value, path: &str) {
         retain(value, path, &mut |path, value| {
             // These may be true or absent, but not false.
-            let selects = path.ends_with("allNodes") || path == "perDeviceNodeSelection";
-            !(value.is_null() || self.drops(path) || (selects && *value == false))
+            let selects = path.ends_with("allNodes") || path == PER_DEVICE_NODES;
+            let lost_its_value = path == "devices.attributes.*"
+                && value.as_object().is_some_and(|kinds| kinds.is_empty());
+            !(value.is_null() || self.drops(path) || (selects && *value == false) || lost_its_value)
         });
     }
 }
@@ -162,17 +167,12 @@ pub fn says_the_same(found: &Value, wanted: &Value, path: &str) -> bool {
     }
 }
 
-fn gate(path: &str) -> Option<&'static str> {
-    let entry = GATES.iter().find(|(field, _)| *field == path);
-    entry.map(|(_, gate)| *gate)
-}
-
 fn is_core(path: &str) -> bool {
     CORE.contains(&path) || path.starts_with("nodeSelector")
 }
 
 fn is_known(path: &str) -> bool {
-    is_core(path) || gate(path).is_some() || path.ends_with('*')
+    is_core(path) || Gate::of(path).is_some() || path.ends_with('*')
 }
 
 fn child_path(path: &str, key: &str) -> String {

@@ -10,12 +10,22 @@ use serde_json::Value;
 
 use super::limits::{SliceLimits, SliceUsage};
 use crate::cluster::{items, text};
+use crate::model::JsonObject;
 use crate::model::text::quoted;
 
 /// A pool's devices and counter sets, as JSON.
 pub struct PoolContents {
     pub devices: Vec<Value>,
     pub counter_sets: Vec<Value>,
+    /// Where nodes are selected slice by slice: the fields that do it for each device. Else empty.
+    pub node_selections: Vec<JsonObject>,
+}
+
+impl PoolContents {
+    /// The fields that select the nodes of a slice with these members, if slices differ in that.
+    pub fn node_selection(&self, members: &SliceMembers) -> Option<&JsonObject> {
+        self.node_selections.get(*members.devices.first()?)
+    }
 }
 
 /// Which slice each device and counter set is published in now.
@@ -72,8 +82,10 @@ pub fn lay_out(
             quoted(set.map_or("", |&at| name(&contents.counter_sets[at])))
         );
     }
-    let packed = fill(&units, limits, |_| None);
-    let in_place = fill(&units, limits, |unit| unit.place(contents, places));
+    let packed = fill(contents, &units, limits, |_| None);
+    let in_place = fill(contents, &units, limits, |unit| {
+        unit.place(contents, places)
+    });
     // A new slice count rewrites every slice anyway, so that is the time to pack them.
     let keeps_count = in_place.len() == places.slice_count;
     Ok(
@@ -85,6 +97,7 @@ pub fn lay_out(
 }
 
 fn fill(
+    contents: &PoolContents,
     units: &[SliceMembers],
     limits: SliceLimits,
     place: impl Fn(&SliceMembers) -> Option<usize>,
@@ -92,7 +105,10 @@ fn fill(
     let mut slices = vec![SliceMembers::default()];
     for unit in units {
         let last = slices.len() - 1;
-        let first_with_room = last + usize::from(!limits.holds(slices[last].load + unit.load));
+        let selects_other_nodes = (contents.node_selection(&slices[last]))
+            .is_some_and(|nodes| Some(nodes) != contents.node_selection(unit));
+        let is_closed = selects_other_nodes || !limits.holds(slices[last].load + unit.load);
+        let first_with_room = last + usize::from(is_closed);
         let position = first_with_room.max(place(unit).unwrap_or(0));
         slices.resize_with(position + 1, SliceMembers::default);
         slices[position].absorb(unit);

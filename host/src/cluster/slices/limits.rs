@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::cluster::items;
+use crate::model::check_whole_number_policies;
 
 /// The limits of one Kubernetes minor version.
 #[derive(Clone, Copy)]
@@ -58,10 +59,9 @@ impl SliceLimits {
             minor >= 35 || taints.iter().all(|taint| taint["effect"] != "None"),
             "taints: the effect None needs Kubernetes 1.35"
         );
-        ensure!(
-            minor >= 36 || !has_list_attribute(device),
-            "attributes: lists need Kubernetes 1.36 and the feature gate DRAListTypeAttributes"
-        );
+        if minor < 37 {
+            check_whole_number_policies(device)?;
+        }
         ensure!(
             minor >= 35 || SliceUsage::of_device(device).consumed_counters <= 32,
             "consumesCounters: Kubernetes 1.{minor} takes at most 32 counters in all"
@@ -79,7 +79,7 @@ impl SliceUsage {
         let consumptions = items(&device["consumesCounters"]);
         let is_advanced = !consumptions.is_empty()
             || !items(&device["taints"]).is_empty()
-            || has_list_attribute(device);
+            || list_attributes(device).next().is_some();
         Self {
             devices: 1,
             advanced_devices: is_advanced.into(),
@@ -115,9 +115,11 @@ fn count_counters(owner: &Value) -> usize {
     owner["counters"].as_object().map_or(0, |map| map.len())
 }
 
-fn has_list_attribute(device: &Value) -> bool {
-    let attributes = device["attributes"].as_object();
-    (attributes.into_iter().flat_map(|map| map.values()))
-        .filter_map(Value::as_object)
-        .any(|attribute| attribute.values().any(Value::is_array))
+/// The names of the device's attributes that hold lists.
+pub fn list_attributes(device: &Value) -> impl Iterator<Item = &str> {
+    let attributes = device["attributes"].as_object().into_iter().flatten();
+    attributes.filter_map(|(name, attribute)| {
+        let is_list = attribute.as_object()?.values().any(Value::is_array);
+        is_list.then_some(name.as_str())
+    })
 }

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Scope;
-use super::fields::{FieldSupport, TAINTS, normalized, says_the_same};
+use super::fields::{FieldSupport, normalized, says_the_same};
 use super::layout::{CurrentLayout, PoolContents, SliceMembers, lay_out};
 use super::limits::SliceLimits;
 use super::object::{DIGEST_ANNOTATION, StoredSlice, devices_mut};
+use super::offer::offer;
 use crate::cluster::{items, text};
 use crate::model::text::quoted;
-use crate::model::{Device, Digest, DriverName, Health, Inventory, Pool};
+use crate::model::{Digest, DriverName, HeldDevices, Inventory, Pool};
 
-const UNHEALTHY_TAINT: &str = "wasdra.local/unhealthy";
 /// Bounds the slice count that is believed of a slice found in the cluster.
 const MAX_SLICES_PER_POOL: usize = 100_000;
 
@@ -24,6 +24,8 @@ pub struct DesiredState<'a> {
     pub driver: &'a DriverName,
     pub scope: &'a Scope,
     pub inventory: &'a Inventory,
+    /// `None` where that is unknown, as it is for pools that several nodes share.
+    pub held: Option<&'a HeldDevices>,
     pub node_uid: Option<&'a str>,
     pub minor: u32,
     pub support: &'a FieldSupport,
@@ -75,6 +77,10 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// Why a pool cannot be published to this server. Its slices stay as they are.
     pub refused: Vec<String>,
+    /// What is published otherwise than the guest said, apart from fields that the server drops.
+    pub warnings: Vec<String>,
+    /// Whether the plan must be made again when a claim is prepared or unprepared.
+    pub depends_on_held_devices: bool,
 }
 
 pub fn plan(wanted: &DesiredState, found: &[Arc<StoredSlice>]) -> Plan {
@@ -86,7 +92,8 @@ pub fn plan(wanted: &DesiredState, found: &[Arc<StoredSlice>]) -> Plan {
     let pools = wanted.inventory.pools.iter();
     for pool in pools.filter(|pool| wanted.scope.covers(pool)) {
         let found = by_pool.remove(pool.name.as_str()).unwrap_or_default();
-        match plan_pool(wanted, pool, &found) {
+        let offered = offer(wanted, pool, &mut plan);
+        match offered.and_then(|offered| plan_pool(wanted, pool, offered, &found)) {
             Ok(steps) => plan.steps.extend(steps),
             Err(error) => plan
                 .refused
@@ -113,19 +120,16 @@ struct DraftSlice<'a> {
     is_as_found: bool,
 }
 
-fn plan_pool(wanted: &DesiredState, pool: &Pool, found: &[&Arc<StoredSlice>]) -> Result<Vec<Step>> {
+fn plan_pool(
+    wanted: &DesiredState,
+    pool: &Pool,
+    (mut common, mut contents): (Value, PoolContents),
+    found: &[&Arc<StoredSlice>],
+) -> Result<Vec<Step>> {
     let limits = SliceLimits {
         minor: wanted.minor,
     };
     let prefix = name_prefix(wanted, pool);
-    let mut common = common_fields(wanted, pool);
-    let counter_sets = common
-        .as_object_mut()
-        .and_then(|map| map.remove("sharedCounters"));
-    let mut contents = PoolContents {
-        devices: offered_devices(wanted, pool, limits)?,
-        counter_sets: items(&counter_sets.unwrap_or_default()).to_vec(),
-    };
     let groups = lay_out(&contents, &places(&prefix, found), limits)?;
     common["pool"]["resourceSliceCount"] = groups.len().into();
 
@@ -248,45 +252,6 @@ fn places<'a>(prefix: &str, found: &[&'a Arc<StoredSlice>]) -> CurrentLayout<'a>
     places
 }
 
-fn common_fields(wanted: &DesiredState, pool: &Pool) -> Value {
-    let mut spec = Value::Object(pool.published.clone());
-    spec["driver"] = wanted.driver.as_str().into();
-    spec["pool"] = json!({"name": pool.name});
-    spec["nodeName"] = json!(wanted.scope.node());
-    wanted.support.strip(&mut spec, "");
-    spec
-}
-
-fn offered_devices(wanted: &DesiredState, pool: &Pool, limits: SliceLimits) -> Result<Vec<Value>> {
-    let mut offered = Vec::with_capacity(pool.devices.len());
-    for device in &pool.devices {
-        let mut json = Value::Object(device.published.clone());
-        json["name"] = device.name.as_str().into();
-        wanted.support.strip(&mut json, "devices");
-        (limits.check_device(&json)).with_context(|| format!("device {}", quoted(&device.name)))?;
-        offered.extend(with_health(json, device, wanted.support, limits));
-    }
-    Ok(offered)
-}
-
-/// Taints an unhealthy device, or withdraws it where a taint cannot be had.
-fn with_health(
-    mut json: Value,
-    device: &Device,
-    support: &FieldSupport,
-    limits: SliceLimits,
-) -> Option<Value> {
-    if device.health == Health::Unhealthy {
-        let mut taints = items(&json["taints"]).to_vec();
-        if support.drops(TAINTS) || taints.len() >= limits.taints_per_device() {
-            return None;
-        }
-        taints.push(json!({"key": UNHEALTHY_TAINT, "effect": "NoSchedule"}));
-        json["taints"] = taints.into();
-    }
-    Some(json)
-}
-
 fn take_spec(common: &Value, contents: &mut PoolContents, group: &SliceMembers) -> Value {
     let mut spec = common.clone();
     for (field, all, positions) in [
@@ -299,6 +264,14 @@ fn take_spec(common: &Value, contents: &mut PoolContents, group: &SliceMembers) 
     ] {
         if !positions.is_empty() {
             spec[field] = positions.iter().map(|&at| all[at].take()).collect();
+        }
+    }
+    if let Some(fields) = spec.as_object_mut() {
+        fields.extend(contents.node_selection(group).cloned().unwrap_or_default());
+        let devices = fields.get("devices").map_or(&[][..], items);
+        // The server allows this field only beside devices that consume counters.
+        if (devices.iter()).all(|device| items(&device["consumesCounters"]).is_empty()) {
+            fields.remove("partitionTypeAttribute");
         }
     }
     spec

@@ -62,6 +62,7 @@ impl World {
                 pools: vec![self.pool.clone()],
                 ..Inventory::default()
             },
+            held: None,
             node_uid: Some("node-uid"),
             minor: self.minor,
             support: &self.support,
@@ -207,6 +208,30 @@ fn a_pool_that_this_server_cannot_take_keeps_its_slices() {
 }
 
 #[test]
+fn a_policy_that_counts_in_fractions_needs_1_37() {
+    let policy = json!({"default": "100m", "validValues": ["100m", "200m"]});
+    let published = json!({"capacity": {"cpu": {"value": "1", "requestPolicy": policy}}});
+    for (minor, is_refused) in [(36, true), (37, false)] {
+        let mut world = World::new(minor, 0);
+        world.pool.devices.push(device("d", published.clone()));
+        assert_eq!(world.plan().steps.is_empty(), is_refused);
+    }
+}
+
+#[test]
+fn a_rejection_for_another_reason_blames_no_gate() {
+    let attributes = json!({"list": {"ints": [1]}, "one": {"int": 1}});
+    let sent = json!({"perDeviceNodeSelection": true, "devices": [{"attributes": attributes}]});
+    for reason in [
+        "denied by a policy",
+        "spec.devices[0].attributes[one]: Invalid value",
+        "spec.devices[0].attributes[list].ints: Too many",
+    ] {
+        assert!(!FieldSupport::default().learn_from_rejection(&sent, reason));
+    }
+}
+
+#[test]
 fn what_the_server_respells_omits_or_adds_is_no_change_but_an_edit_is() {
     let mut world = World::new(34, 0);
     world.pool.devices.push(device(
@@ -270,7 +295,7 @@ fn where_taints_are_dropped_an_unhealthy_device_is_withdrawn() {
     assert!(world.support.learn(&sent, &stored));
     assert_eq!(
         world.support.dropped_by_gate(),
-        [(Some("DRADeviceTaints"), vec![TAINTS])].into()
+        [(gates::Gate::of(TAINTS), vec![TAINTS])].into()
     );
     world.settle();
     assert_eq!(world.first_device()["name"], "d1");

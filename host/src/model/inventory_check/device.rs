@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Result, ensure};
 
 use super::field::Field;
-use super::{CounterSets, count_selections, counters};
+use super::{CounterSets, count_selections, counters, request_policy};
 use crate::model::shared::names::TAINT_EFFECTS;
 use crate::model::text::quoted;
 use crate::model::{JsonObject, is_dns_subdomain, is_label_value};
@@ -16,13 +16,14 @@ const MAX_ATTRIBUTE_BYTES: usize = 64;
 const MAX_TAINTS: usize = 16;
 const MAX_CONSUMPTIONS: usize = 32;
 const MAX_BINDING_CONDITIONS: usize = 4;
-const MAX_VALID_VALUES: usize = 10;
+
 const ATTRIBUTE_KINDS: [&str; 4] = ["int", "bool", "string", "version"];
 
 /// What a device's rules need to know of its pool.
 pub struct PoolContext<'a> {
     pub counter_sets: CounterSets<'a>,
     pub per_device_nodes: bool,
+    pub partition_type_attribute: Option<&'a str>,
 }
 
 pub fn check(device: &JsonObject, pool: &PoolContext) -> Result<()> {
@@ -59,6 +60,11 @@ pub fn check(device: &JsonObject, pool: &PoolContext) -> Result<()> {
         check_taint(&taint)?;
     }
     check_consumptions(&field("consumesCounters"), &pool.counter_sets)?;
+    if let Some(name) = pool.partition_type_attribute
+        && field("consumesCounters").value.get(0).is_some()
+    {
+        check_partition_type(&field("attributes"), name)?;
+    }
     field("bindsToNode").flag()?;
     check_binding(
         field("bindingConditions"),
@@ -73,7 +79,7 @@ pub fn check(device: &JsonObject, pool: &PoolContext) -> Result<()> {
     Ok(())
 }
 
-fn is_attribute_name(name: &str) -> bool {
+pub fn is_attribute_name(name: &str) -> bool {
     let identifier = match name.split_once('/') {
         Some((domain, rest)) if domain.len() <= 63 && is_dns_subdomain(domain) => rest,
         Some(_) => return false,
@@ -130,47 +136,25 @@ fn check_attribute_value(kind: &str, field: &Field) -> Result<()> {
 }
 
 fn check_capacity(capacity: &Field, shareable: bool) -> Result<()> {
-    let total = capacity.child("value").quantity()?;
+    capacity.child("value").quantity()?;
     let policy = capacity.child("requestPolicy");
-    if policy.is_absent() {
-        return Ok(());
-    }
-    policy.require(shareable, "set allowMultipleAllocations on the device")?;
-    let amount = |field: &Field| {
-        let amount = field.quantity()?;
-        field.require(amount <= total, "give at most the capacity's value")?;
-        anyhow::Ok(amount)
-    };
-    let (default, range) = (policy.child("default"), policy.child("validRange"));
-    let list = policy.child("validValues");
-    let values = list.list(MAX_VALID_VALUES)?;
-    let values = values.iter().map(amount).collect::<Result<Vec<_>>>()?;
-    if !values.is_empty() {
-        range.require(range.is_absent(), "give this or validValues, not both")?;
-        list.require(values.is_sorted_by(|a, b| a < b), "give ascending values")?;
-        default.require(
-            values.contains(&default.quantity()?),
-            "give one of validValues",
-        )?;
-    } else if !range.is_absent() {
-        let (min, max, step) = (range.child("min"), range.child("max"), range.child("step"));
-        let highest = if max.is_absent() {
-            total
-        } else {
-            amount(&max)?
-        };
-        default.require(
-            (amount(&min)?..=highest).contains(&default.quantity()?),
-            "give a value within validRange",
-        )?;
-        step.require(
-            step.is_absent() || step.quantity()? > 0,
-            "give a value above zero",
-        )?;
-    } else if !default.is_absent() {
-        default.quantity()?;
-    }
-    Ok(())
+    policy.require(
+        shareable || policy.is_absent(),
+        "set allowMultipleAllocations on the device",
+    )?;
+    request_policy::check(capacity)
+}
+
+/// The attribute may go without its domain if that is the driver's, which only the server can judge.
+fn check_partition_type(attributes: &Field, name: &str) -> Result<()> {
+    let bare = name.rsplit('/').next().unwrap_or_default();
+    let attribute = [name, bare].map(|name| attributes.child(name));
+    let attribute = attribute.iter().find(|attribute| !attribute.is_absent());
+    attributes.child(name).require(
+        attribute.is_some_and(|attribute| attribute.value["string"].is_string()),
+        "give a string, since the device consumes counters and the pool's partitionTypeAttribute \
+         names this attribute",
+    )
 }
 
 fn check_taint(taint: &Field) -> Result<()> {

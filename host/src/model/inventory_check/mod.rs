@@ -5,12 +5,15 @@
 
 mod device;
 mod field;
+mod request_policy;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
+
+pub use self::request_policy::check_whole_number_policies;
 
 use self::field::Field;
 use crate::model::text::quoted;
@@ -47,7 +50,9 @@ fn check_pool(pool: &Pool) -> Result<()> {
         count_selections(&pool.published, selections)? <= 1,
         "set only one of nodeSelector, allNodes and perDeviceNodeSelection"
     );
+    check_skipped_calls(&spec("skipNodeOperations"))?;
     let context = device::PoolContext {
+        partition_type_attribute: partition_type_attribute(&spec("partitionTypeAttribute"))?,
         counter_sets: counter_sets(&spec("sharedCounters"))?,
         per_device_nodes: spec("perDeviceNodeSelection").flag()?,
     };
@@ -59,6 +64,31 @@ fn check_pool(pool: &Pool) -> Result<()> {
         device::check(&device.published, &context).with_context(name)?;
     }
     Ok(())
+}
+
+fn partition_type_attribute<'a>(field: &Field<'a>) -> Result<Option<&'a str>> {
+    if field.is_absent() {
+        return Ok(None);
+    }
+    let name = field.text()?;
+    field.require(
+        name.contains('/') && device::is_attribute_name(name),
+        "give an attribute's name with its domain, such as gpu.example.com/profile",
+    )?;
+    Ok(Some(name))
+}
+
+fn check_skipped_calls(list: &Field) -> Result<()> {
+    let mut calls = HashSet::new();
+    for call in list.list(usize::MAX)? {
+        call.require(calls.insert(call.text()?), "name each call once")?;
+    }
+    list.require(
+        !calls.contains("NodePrepareResources")
+            || calls.contains("NodeUnprepareResources")
+            || calls.contains("*"),
+        "NodePrepareResources can be skipped only together with NodeUnprepareResources",
+    )
 }
 
 /// Checks the fields that say which nodes have access, and counts those that are set.

@@ -96,7 +96,35 @@ fn a_bad_device_is_named_with_its_field_and_rule() {
 }
 
 #[test]
+fn a_request_policys_steps_must_fit_its_capacity_its_default_and_its_max() {
+    #[rustfmt::skip]
+    let cases = [
+        ("4", json!({"min": 2, "step": 2, "max": 10}), ""),
+        ("4500m", json!({"min": 0, "step": "1500m"}), ""),
+        ("6", json!({"min": 6, "step": 5}), "validRange.step: min and one step are more"),
+        ("3", json!({"min": 2, "step": 2}), "default: give min plus a whole number of steps"),
+        ("2", json!({"min": 2, "step": 2, "max": 9}), "validRange.max: give min plus a whole"),
+        ("2", json!({"min": 2, "step": 0}), "validRange.step: give a value above zero"),
+    ];
+    for (default, range, expected) in cases {
+        let policy = json!({"default": default, "validRange": range});
+        let capacity = json!({"m": {"value": 10, "requestPolicy": policy}});
+        let device = json!({"allowMultipleAllocations": true, "capacity": capacity});
+        let complaint = complaint(json!({}), &[("d", device)]);
+        assert!(
+            complaint.contains(expected) && complaint.is_empty() == expected.is_empty(),
+            "{policy}: {complaint:?}"
+        );
+    }
+}
+
+#[test]
 fn a_bad_pool_is_named_with_its_field_and_rule() {
+    let typed_by = |attribute: &str| {
+        let mut spec = counter_sets();
+        spec["partitionTypeAttribute"] = attribute.into();
+        spec
+    };
     #[rustfmt::skip]
     let cases = [
         (json!({"nodeName": "another-node"}), vec![], "nodeName: the host sets"),
@@ -104,7 +132,12 @@ fn a_bad_pool_is_named_with_its_field_and_rule() {
         (json!({"allNodes": true, "perDeviceNodeSelection": true}), vec![], "set only one"),
         (json!({"nodeSelector": {"nodeSelectorTerms": [{}, {}]}}), vec![], "exactly one term"),
         (json!({"sharedCounters": [{"name": "set"}]}), vec![], "counters: give 1 to 32"),
-        (json!({}), vec![("a", json!({})), ("a", json!({}))], r#"device "a" appears twice"#),
+        (json!({"skipNodeOperations": ["NodePrepareResources"]}), vec![], "only together with"),
+        (json!({"skipNodeOperations": ["*", "*"]}), vec![], "skipNodeOperations[1]: name each call once"),
+        (json!({"partitionTypeAttribute": "profile"}), vec![], "name with its domain"),
+        (typed_by("example.com/profile"), vec![("a", rich_device())], "attributes.example.com/profile: give a string"),
+        (typed_by("example.com/ready"), vec![("a", rich_device())], "attributes.example.com/ready: give a string"),
+        (json!({}), vec![("a", json!({})),  ("a", json!({}))], r#"device "a" appears twice"#),
         (json!({}), vec![("GPU_0", json!({}))], r#"device "GPU_0": name: use"#),
     ];
     for (spec, devices, expected) in cases {

@@ -69,7 +69,7 @@ impl bindings::devices::Guest for Misbehave {
             pools: vec![Pool {
                 name: String::new(),
                 devices: devices.collect(),
-                published: String::new(),
+                published: settings.pool.map(|it| it.to_string()).unwrap_or_default(),
             }],
             labels: settings.labels.into_iter().collect(),
             notes,

@@ -26,6 +26,8 @@ pub struct Settings {
     /// The names; `dev-0` and `dev-1` if absent.
     pub devices: Option<Vec<String>>,
     pub published: Option<Value>,
+    /// Further fields of the slices' `spec`.
+    pub pool: Option<Value>,
     pub fingerprint: String,
     pub labels: BTreeMap<String, String>,
     pub watch: Vec<String>,

@@ -1,10 +1,11 @@
 //! An API server on loopback, for what a real one does not do on cue: fail, stall, forget and drop
-//! fields. It has no scheduler, no garbage collector and next to no validation.
+//! fields. It has no scheduler and no garbage collector, and validates only slices and claims' status.
 
 mod exec;
 mod routes;
 mod server;
 mod store;
+mod validation;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -59,6 +60,8 @@ struct State {
     minor: u32,
     versions: Vec<String>,
     dropped_fields: Vec<String>,
+    /// The client's verbs on `resourceclaims/driver`, and its node. `None` allows everything.
+    driver_verbs: Option<(Vec<String>, String)>,
     mishaps: Vec<Mishap>,
     seen: Vec<Seen>,
     /// Cancelled during an outage, which closes every connection.
@@ -269,6 +272,12 @@ impl FakeApi {
     /// Silently drops fields with these names from what is written, as when their gate is off.
     pub fn drop_fields(&self, names: &[&str]) {
         self.state.lock().dropped_fields = names.iter().map(ToString::to_string).collect();
+    }
+
+    /// Gives the client only these verbs on `resourceclaims/driver`, which counts from 1.36.
+    pub fn allow_driver_verbs(&self, verbs: &[&str]) {
+        let verbs = verbs.iter().map(ToString::to_string).collect();
+        self.state.lock().driver_verbs = Some((verbs, self.node.clone()));
     }
 
     fn arrange(

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::store::{selects, text};
-use super::{Seen, State};
+use super::{CLAIMS, SLICES, Seen, State, validation};
 
 pub enum Answer {
     Json(u16, Value),
@@ -133,6 +133,23 @@ fn named(state: &mut State, seen: &Seen, place: &Place, mut body: Value) -> Answ
 
 fn write(state: &mut State, seen: &Seen, resource: &str, mut object: Value) -> Answer {
     drop_fields(&mut object, &state.dropped_fields);
+    let complaints = match (resource, &state.driver_verbs) {
+        (SLICES, _) => {
+            let unknown: Vec<_> = validation::unknown_fields(state.minor).collect();
+            drop_fields(&mut object, &unknown);
+            validation::of_slice(state.minor, &object["spec"])
+        }
+        (CLAIMS, Some((verbs, node))) if state.minor >= 36 => {
+            let [namespace, name] = ["namespace", "name"].map(|key| text(&object["metadata"][key]));
+            let old = state.store.get(CLAIMS, namespace, name);
+            validation::of_claim_status(verbs, node, old.unwrap_or(&Value::Null), &object)
+        }
+        _ => Vec::new(),
+    };
+    if !complaints.is_empty() {
+        let message = format!("the object is invalid: [{}]", complaints.join(", "));
+        return failure(422, "Invalid", &message);
+    }
     match seen.is_dry_run() {
         true => ok(object),
         false => ok(state.store.put(resource, object)),
