@@ -142,6 +142,21 @@ metrics:
   podMonitor: false
   # Such as the label by which your Prometheus selects PodMonitors.
   podMonitorLabels: {}
+  # PromQL label matchers that choose this release's pods in the alerts and the dashboard.
+  # Default: the PodMonitor's job, or else the labels `namespace` and `pod`.
+  selector: ""
+  # A PrometheusRule for the Prometheus Operator. docs/monitoring.md lists the alerts.
+  alerts:
+    enabled: false
+    # Such as the label by which your Prometheus selects rules.
+    labels: {}
+    # Changes to single alerts, by name: enabled, for, labels.
+    rules: {}
+  # A Grafana dashboard in a ConfigMap.
+  dashboard:
+    enabled: false
+    # The labels by which Grafana finds it. Default: grafana_dashboard: "1".
+    labels: {}
 
 # docs/rollouts.md explains these.
 rollingUpdate:

@@ -14,6 +14,7 @@ mod isolation;
 mod kubelet;
 mod lagging;
 mod lifecycle;
+mod monitoring;
 mod pci;
 mod plumbing;
 mod recovery;

@@ -12,4 +12,7 @@ spec:
       app.kubernetes.io/instance: {{ quote .Release.Name }}
   podMetricsEndpoints:
     - port: metrics
+      relabelings:
+        - sourceLabels: [__meta_kubernetes_pod_node_name]
+          targetLabel: node
 {{- end }}

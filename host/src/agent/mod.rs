@@ -4,6 +4,7 @@ mod apply;
 mod backend;
 mod commands;
 pub mod config;
+mod gauges;
 pub mod labels;
 mod options;
 mod overlap;

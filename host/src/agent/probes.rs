@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Agent, RunningDriver};
-use crate::model::Health;
+use super::Agent;
 use crate::observe::{DriverGauges, Observed};
 use crate::os::mounts::Mounts;
 use crate::os::sync::blocking;
@@ -102,20 +101,7 @@ impl Observed for Agent {
     fn drivers(&self) -> Vec<DriverGauges> {
         Agent::drivers(self)
             .iter()
-            .map(|driver| gauges(driver))
+            .map(|driver| driver.gauges())
             .collect()
-    }
-}
-
-fn gauges(driver: &RunningDriver) -> DriverGauges {
-    let inventory = driver.offered();
-    let unhealthy = inventory
-        .devices()
-        .filter(|(_, device)| device.health == Health::Unhealthy);
-    DriverGauges {
-        driver: driver.name().to_string(),
-        devices: inventory.devices().count(),
-        unhealthy: unhealthy.count() + inventory.missing.len(),
-        prepared_claims: driver.claim_count(),
     }
 }

@@ -16,6 +16,7 @@ use super::overlap::Overlap;
 use super::placing::Placing;
 use crate::claims::PartlySetUp;
 use crate::model::{Digest, DriverName};
+use crate::observe::metrics;
 use crate::os::backoff::Backoff;
 use crate::os::sync::lock;
 use crate::os::tasks::{self, Task};
@@ -279,6 +280,9 @@ impl Agent {
             };
             {
                 let mut progress = lock(&progress);
+                if failure.is_some() {
+                    metrics::load_failure(progress.name.as_ref().map_or("", DriverName::as_str));
+                }
                 progress.failure = failure;
                 progress.is_loading = saved.has_changed().unwrap_or(false);
             }

@@ -124,6 +124,10 @@ impl Jobs {
         spawn_detached(name, async move { work.await.unwrap_or_default() });
     }
 
+    pub fn count(&self) -> usize {
+        self.on_claims.len()
+    }
+
     pub fn is_idle(&self) -> bool {
         self.on_claims.is_empty()
     }

@@ -70,6 +70,11 @@ impl Claims {
         self.ledger.count()
     }
 
+    /// How many calls on claims run or wait.
+    pub fn queue_depth(&self) -> usize {
+        self.jobs.count()
+    }
+
     /// The claim as the ledger has it.
     pub fn held(&self, uid: &ClaimUid) -> Option<Claim> {
         self.ledger

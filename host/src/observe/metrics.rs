@@ -8,18 +8,20 @@ use std::time::Duration;
 use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::DriverGauges;
+use super::problems::Problems;
+use super::{DriverGauges, gauges};
 use crate::model::WIT_VERSION;
 use crate::model::text::{clipped, one_line};
 
 /// Drivers and guests come and go, so the number of series needs a bound of its own.
 const MAX_SERIES: usize = 512;
-const MAX_LABEL_BYTES: usize = 128;
+/// Enough for a pool's name, or a registry reference with its digest.
+const MAX_LABEL_BYTES: usize = 256;
 const OVERFLOW: &str = "_other";
 /// From a repeated call that is answered from memory to one that the kubelet gives up on.
 const LATENCY_BUCKETS: [f64; 12] = [
@@ -29,13 +31,13 @@ const LATENCY_BUCKETS: [f64; 12] = [
 type Labels = Vec<(&'static str, String)>;
 
 /// A family of at most [`MAX_SERIES`] series, and one more that collects the rest.
-struct Series<M> {
+pub(super) struct Series<M> {
     family: Family<Labels, M, fn() -> M>,
     count: AtomicUsize,
 }
 
 impl<M: Clone> Series<M> {
-    fn register(registry: &mut Registry, name: &str, help: &str, new: fn() -> M) -> Self
+    pub fn register(registry: &mut Registry, name: &str, help: &str, new: fn() -> M) -> Self
     where
         Family<Labels, M, fn() -> M>: Metric,
     {
@@ -45,7 +47,7 @@ impl<M: Clone> Series<M> {
         Self { family, count }
     }
 
-    fn with(&self, labels: &[(&'static str, &str)]) -> M {
+    pub fn with(&self, labels: &[(&'static str, &str)]) -> M {
         let mut labels: Labels = labels
             .iter()
             .map(|(name, value)| (*name, one_line(&clipped(value, MAX_LABEL_BYTES))))
@@ -70,6 +72,7 @@ struct Metrics {
     dropped_log_lines: Counter,
     publish_errors: Series<Counter>,
     swaps: Series<Counter>,
+    load_failures: Series<Counter>,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -80,6 +83,10 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let faults = counter("faults", "Faults injected");
     let publish_errors = counter("publish_errors", "Failures to publish ResourceSlices");
     let swaps = counter("swaps", "Attempts to replace a module or its settings");
+    let load_failures = counter(
+        "load_failures",
+        "Failed attempts to put a config entry in force",
+    );
 
     let latency = Series::register(
         &mut registry,
@@ -112,6 +119,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         dropped_log_lines,
         publish_errors,
         swaps,
+        load_failures,
     }
 });
 
@@ -156,28 +164,23 @@ pub fn swap(driver: &str, ok: bool) {
     METRICS.swaps.with(&[("driver", driver), result(ok)]).inc();
 }
 
-/// Every metric as OpenMetrics text. Gauges are made anew, so a removed driver leaves none behind.
-pub(super) fn render(drivers: &[DriverGauges]) -> Result<String, fmt::Error> {
-    let mut gauges = Registry::with_prefix("wasdra");
-    let mut gauge = |name: &str, help: &str, count: fn(&DriverGauges) -> usize| {
-        let series = Series::<Gauge>::register(&mut gauges, name, help, Gauge::default);
-        for driver in drivers {
-            series
-                .with(&[("driver", &driver.driver)])
-                .set(count(driver).try_into().unwrap_or(i64::MAX));
-        }
-    };
-    gauge("devices", "Devices offered", |driver| driver.devices);
-    gauge("unhealthy_devices", "Devices not healthy", |driver| {
-        driver.unhealthy
-    });
-    gauge("prepared_claims", "Claims in the ledger", |driver| {
-        driver.prepared_claims
-    });
+/// An entry of the config did not load. `driver` is empty for the policy, or if no name is known.
+pub fn load_failure(driver: &str) {
+    METRICS.load_failures.with(&[("driver", driver)]).inc();
+}
 
+/// Every metric as OpenMetrics text.
+pub(super) fn render(
+    drivers: &[DriverGauges],
+    problems: &[Problems],
+) -> Result<String, fmt::Error> {
+    // Prometheus sees no increase in a counter that first appears with the value 1.
+    for driver in drivers {
+        METRICS.load_failures.with(&[("driver", &driver.driver)]);
+    }
     let mut text = String::new();
     encode_registry(&mut text, &METRICS.registry)?;
-    encode(&mut text, &gauges)?;
+    encode(&mut text, &gauges::registry(drivers, problems))?;
     Ok(text)
 }
 
@@ -192,7 +195,7 @@ mod tests {
     #[test]
     fn a_label_cannot_forge_a_sample() {
         guest_trap("a\"} 1\nforged 2");
-        let text = render(&[]).unwrap();
+        let text = render(&[], &[]).unwrap();
         let sample = r#"wasdra_guest_traps_total{guest="a\"} 1\\nforged 2"} 1"#;
         assert!(text.lines().any(|line| line == sample), "{text}");
         assert_eq!(text.matches("# EOF").count(), 1);

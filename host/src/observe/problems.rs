@@ -173,6 +173,15 @@ impl Problems {
         &self.changes
     }
 
+    /// How many problems are open, by driver and reason.
+    pub fn counts(&self) -> BTreeMap<(String, &'static str), usize> {
+        let mut counts = BTreeMap::new();
+        for (driver, reason, _) in lock(&self.open).keys() {
+            *counts.entry((driver.clone(), *reason)).or_default() += 1;
+        }
+        counts
+    }
+
     /// Each problem as it opens or changes.
     pub fn subscribe(&self) -> broadcast::Receiver<Problem> {
         self.news.subscribe()

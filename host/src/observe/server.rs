@@ -105,10 +105,14 @@ fn answer(
             probe_answer(dead.chain(problems.fatal()).collect())
         }
         "/readyz" => probe_answer(observed.not_ready()),
-        "/metrics" => match metrics::render(&observed.drivers()) {
-            Ok(text) => with_header(Response::new(text), CONTENT_TYPE, OPEN_METRICS),
-            Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
-        },
+        "/metrics" => {
+            let mut all = observed.node_problems();
+            all.push(problems.clone());
+            match metrics::render(&observed.drivers(), &all) {
+                Ok(text) => with_header(Response::new(text), CONTENT_TYPE, OPEN_METRICS),
+                Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+            }
+        }
         _ => plain(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics"),
     }
 }

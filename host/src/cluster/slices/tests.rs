@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::cluster::discovery::ApiVersion;
 use crate::cluster::{items, text};
-use crate::model::{Device, Health};
+use crate::model::{Device, Health, Inventory};
 
 /// Slices that take a plan's steps as they come.
 struct World {

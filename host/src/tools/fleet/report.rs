@@ -10,6 +10,7 @@ use super::Fleet;
 use crate::admin::{self, FleetNode};
 use crate::agent::Agent;
 use crate::model::NodeName;
+use crate::observe::problems::Problems;
 use crate::observe::{DriverGauges, Observed};
 use crate::os::sync::lock;
 
@@ -116,5 +117,10 @@ impl Observed for Fleet {
     fn drivers(&self) -> Vec<DriverGauges> {
         let hosts = self.hosts().into_iter().filter_map(|(_, host)| host);
         hosts.flat_map(|host| Observed::drivers(&*host)).collect()
+    }
+
+    fn node_problems(&self) -> Vec<Problems> {
+        let hosts = self.hosts().into_iter().filter_map(|(_, host)| host);
+        hosts.map(|host| host.problems().clone()).collect()
     }
 }
