@@ -65,9 +65,14 @@ fn a_tainted_partition_is_counted_by_the_scheduler_and_not_again() {
 fn in_a_shared_pool_any_withdrawn_partition_may_be_held() {
     let node = Node::start();
     node.api.drop_fields(&["taints"]);
-    let mut kind = quartered();
-    kind["unhealthy"] = json!([PART]);
-    let pool = json!({"name": "rack", "allNodes": true, "devices": [kind]});
+    let memory = |amount| json!({"memory": {"value": amount}});
+    let consumes = json!([{"counterSet": "gpu", "counters": memory("100")}]);
+    let pool = json!({
+        "name": "rack",
+        "allNodes": true,
+        "sharedCounters": [{"name": "gpu", "counters": memory("400")}],
+        "devices": [{"count": 4, "consumesCounters": consumes, "unhealthy": ["gpu-1"]}],
+    });
     let _publisher = publish_sim(&node, &json!({"pools": [pool]}));
     wait_memory_left(&node, "300");
 }

@@ -163,7 +163,10 @@ impl Reconciler {
             match cache.probe(step).await {
                 Ok(true) => (plan, next) = (self.plan(cache).await?, 0),
                 // The real write reports a rejection, without holding up the other pools.
-                Err(error) if !is_rejection(&error) => return Err(step_failed(step, error)),
+                Err(error) if !is_rejection(&error) => {
+                    self.reporter.progress(false, cache.slice_count());
+                    return Err(step_failed(step, error));
+                }
                 _ => next += 1,
             }
         }

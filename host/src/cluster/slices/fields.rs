@@ -65,15 +65,17 @@ impl FieldSupport {
 
     /// Reads the server's reason for finding a spec invalid. True if a field is newly known as dropped.
     ///
-    /// The server validates what is left after dropping, which may be an attribute with no value or
-    /// a slice for no node. The host has checked both, so only a drop explains such a complaint.
+    /// The server validates what is left after dropping, which may be an attribute with no value, a
+    /// slice for no node, or a partition type with no partitions. The host sends none of these, so only
+    /// a drop explains such a complaint.
     pub fn learn_from_rejection(&mut self, sent: &Value, reason: &str) -> bool {
         let known = self.dropped.len();
         let mut lists = items(&sent["devices"]).iter().flat_map(list_attributes);
         if lists.any(|name| reason.contains(&format!(".attributes[{name}]: "))) {
             self.drop_gate(LISTS);
         }
-        if sent[PER_DEVICE_NODES] == true && reason.contains("spec: Required value") {
+        let lost_nodes = sent[PER_DEVICE_NODES] == true && reason.contains("spec: Required value");
+        if lost_nodes || reason.contains("spec.partitionTypeAttribute: Invalid value") {
             self.drop_gate(PARTITIONABLE);
         }
         self.dropped.len() > known
