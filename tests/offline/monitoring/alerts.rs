@@ -1,6 +1,7 @@
 //! Each alert is made to fire by its real cause, and each panel then has something to show.
 
 use std::collections::BTreeSet;
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 use wasdra::internal::model::Digest;
@@ -127,7 +128,7 @@ fn a_broken_upgrade_and_every_other_cause_fires_its_alert_and_shows_on_the_dashb
     node.stop_kubelet();
     host.cli(&["fault", "clear"]);
     let mut reregister = host.command(&["reregister", "--driver", SIM]);
-    let mut reregister = reregister.spawn().unwrap();
+    let mut reregister = reregister.stdout(Stdio::null()).spawn().unwrap();
     alerts.expect("WasdraNotRegistered", SIM);
     host.kill();
     reregister.wait().unwrap();
