@@ -62,6 +62,12 @@ fn the_node_resource_topology_counts_what_guaranteed_and_best_effort_pods_take()
     let node = Node::options()
         .kubelet_config("cpuManagerPolicy", "static")
         .kubelet_config("reservedSystemCPUs", "0")
+        .kubelet_config("memoryManagerPolicy", "Static")
+        // As much as the harness keeps free by eviction.
+        .kubelet_config(
+            "reservedMemory",
+            json!([{"numaNode": 0, "limits": {"memory": "1Mi"}}]),
+        )
         .kubelet_config("topologyManagerPolicy", "best-effort")
         .start();
     let config = node.write("kubelet.yaml", "topologyManagerPolicy: best-effort\n");
@@ -114,6 +120,15 @@ fn the_node_resource_topology_counts_what_guaranteed_and_best_effort_pods_take()
     run("loose", Pod::new("loose"), "BestEffort", 1, cpus - 1);
     let pinned = Pod::new("pinned").limit("cpu", 1).limit("memory", "64Mi");
     run("pinned", pinned, "Guaranteed", 0, cpus - 2);
+    let [capacity, allocatable, free] = totals(&first, "memory");
+    assert!(allocatable < capacity && free == allocatable, "{first}");
+    let now = topology();
+    assert_eq!(
+        totals(&now, "memory"),
+        [capacity, allocatable, allocatable - (64 << 20)]
+    );
+    assert_eq!(now["attributes"][2]["name"], "nodeTopologyPodsFingerprint");
+    assert_ne!(now["attributes"][2], first["attributes"][2]);
 
     node.delete_pod("pinned");
     wait_until("its CPU and device are free again", || {

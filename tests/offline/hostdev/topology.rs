@@ -1,5 +1,5 @@
 use serde_json::json;
-use wasdra::internal::adapters::pod_resources::{Container, Pod, Resources};
+use wasdra::internal::adapters::pod_resources::{Container, Memory, Pod, Resources};
 
 use super::hardware::{pci, vfio_nodes};
 use super::{HOSTDEV, empty_machine, fuse, plug};
@@ -109,4 +109,91 @@ fn a_failed_write_of_the_node_resource_topology_is_tried_again() {
     wait_until("the old devices to be withdrawn", || {
         !node.api.list(OBJECTS)[0].to_string().contains("/gpu")
     });
+}
+
+#[test]
+fn the_node_resource_topology_has_memory_huge_pages_and_the_pods_fingerprint() {
+    const GIB: u64 = 1 << 30;
+    let node = empty_machine();
+    for id in 0..2 {
+        let write = |name, text: &str| {
+            node.write(
+                &format!("root/sys/devices/system/node/node{id}/{name}"),
+                text,
+            )
+        };
+        write("cpulist", &id.to_string());
+        write(
+            "meminfo",
+            &format!("Node {id} MemTotal:        8388608 kB\nNode {id} MemFree: 4 kB\n"),
+        );
+        write("hugepages/hugepages-2048kB/nr_hugepages", "512\n");
+        write(
+            "hugepages/hugepages-1048576kB/nr_hugepages",
+            &format!("{}\n", 2 * id),
+        );
+    }
+    let flags = "--module builtin:sim --publish-topology --topology-interval 50ms";
+    let _host = node.run(&flags.split(' ').collect::<Vec<_>>());
+    let object = || {
+        node.api
+            .list("noderesourcetopologies")
+            .pop()
+            .unwrap_or_default()
+    };
+    let wait_gibibytes = |name: &str, expected: [[u64; 3]; 2]| {
+        wait_until(&format!("{name} to be {expected:?}"), || {
+            let object = object();
+            expected.iter().enumerate().all(|(zone, counts)| {
+                let [capacity, allocatable, available] = counts.map(|n| (n * GIB).to_string());
+                let wanted = json!({"name": name, "capacity": capacity, "allocatable": allocatable, "available": available});
+                (object["zones"][zone]["resources"].as_array()).is_some_and(|all| all.contains(&wanted))
+            })
+        });
+    };
+    wait_gibibytes("memory", [[8, 7, 7], [8, 5, 5]]);
+    wait_gibibytes("hugepages-2Mi", [[1, 1, 1], [1, 1, 1]]);
+
+    let memory = |blocks: &[(&str, u64, &[i64])]| Resources {
+        memory: (blocks.iter())
+            .map(|&(kind, gibibytes, numa_nodes)| Memory {
+                kind: kind.into(),
+                bytes: gibibytes * GIB,
+                numa_nodes: numa_nodes.into(),
+            })
+            .collect(),
+        ..Resources::default()
+    };
+    let allocatable = memory(&[
+        ("memory", 6, &[0]),
+        ("memory", 5, &[1]),
+        ("hugepages-1Gi", 2, &[1]),
+    ]);
+    node.kubelet().set_allocatable(allocatable);
+    let pod = |(namespace, name): (&str, &str)| Pod {
+        namespace: namespace.into(),
+        name: name.into(),
+        ..Pod::default()
+    };
+    let mut pods = [
+        ("ns3", "n2"),
+        ("ns1", "n1"),
+        ("ns1", "n2"),
+        ("ns2", "n1"),
+        ("ns3", "n1"),
+    ]
+    .map(pod);
+    pods[0].containers.push(Container {
+        resources: memory(&[("memory", 8, &[0, 1]), ("hugepages-1Gi", 1, &[1])]),
+        ..Container::default()
+    });
+    node.kubelet().set_pods(pods.into());
+    wait_gibibytes("memory", [[8, 6, 0], [8, 5, 3]]);
+    wait_gibibytes("hugepages-1Gi", [[0, 0, 0], [2, 2, 1]]);
+    // What the scheduler's own library computes for these pods.
+    let expected = json!([
+        {"name": "nodeTopologyPodsFingerprint", "value": "pfp0v001b92008c14168b3a6"},
+        {"name": "nodeTopologyPodsFingerprintMethod", "value": "all"},
+    ]);
+    assert_eq!(object()["attributes"], expected);
 }

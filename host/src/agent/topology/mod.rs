@@ -1,6 +1,8 @@
-//! The CPUs and devices of each NUMA zone, for `wasdra status --topology` and for the node's
+//! The CPUs, memory and devices of each NUMA zone, for `wasdra status --topology` and for the node's
 //! NodeResourceTopology.
 
+mod fingerprint;
+mod memory;
 mod numa;
 mod publisher;
 mod zones;
@@ -10,6 +12,7 @@ use anyhow::Result;
 pub use publisher::{TopologyArgs, publish};
 pub use zones::Zone;
 
+use crate::adapters::pod_resources::Pod;
 use crate::adapters::{plugin_device_ids, resource_name};
 use crate::agent::{Agent, RunningDriver};
 use crate::model::{Api, Health, NodeName};
@@ -18,6 +21,11 @@ use zones::CountedDevice;
 
 /// The node's zones as they are now. It fails if the kubelet does not answer.
 pub async fn of_agent(agent: &Agent) -> Result<Vec<Zone>> {
+    Ok(with_pods(agent).await?.0)
+}
+
+/// The zones, and the very pods that they count.
+async fn with_pods(agent: &Agent) -> Result<(Vec<Zone>, Vec<Pod>)> {
     let kubelet = agent.pod_resources();
     let (allocatable, pods) = tokio::try_join!(kubelet.allocatable(), kubelet.list())?;
     let host_root = agent.options().host_root.clone();
@@ -27,7 +35,7 @@ pub async fn of_agent(agent: &Agent) -> Result<Vec<Zone>> {
     for driver in agent.drivers() {
         own.extend(slots(&driver, node_name).await);
     }
-    Ok(zones::count(&nodes, &allocatable, &pods, own))
+    Ok((zones::count(&nodes, &allocatable, &pods, own), pods))
 }
 
 /// A driver's devices. The kubelet's own list lacks those that are unhealthy or served by DRA.

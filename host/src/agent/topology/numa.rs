@@ -6,8 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 
+use super::memory::{self, Capacities};
 use crate::os::folder::absent_as_none;
 
+const SYSTEM: &str = "sys/devices/system";
 /// Far above the kernel's own limit.
 const MAX_CPU_ID: i64 = 65535;
 
@@ -16,18 +18,20 @@ pub struct NumaNode {
     pub cpus: BTreeSet<i64>,
     /// To each node, in order of ID.
     pub distances: Vec<u32>,
+    pub memory: Capacities,
 }
 
 /// The nodes in order of ID. A kernel built without NUMA has one.
 pub fn read(host_root: &Path) -> Result<Vec<NumaNode>> {
-    let system = host_root.join("sys/devices/system");
-    Dir::open_ambient_dir(&system, cap_std::ambient_authority())
+    let system = host_root.join(SYSTEM);
+    Dir::open_ambient_dir(host_root, cap_std::ambient_authority())
         .map_err(anyhow::Error::from)
         .and_then(|dir| read_nodes(&dir))
         .with_context(|| format!("cannot read the NUMA layout in {}", system.display()))
 }
 
-fn read_nodes(system: &Dir) -> Result<Vec<NumaNode>> {
+fn read_nodes(root: &Dir) -> Result<Vec<NumaNode>> {
+    let system = root.open_dir(SYSTEM)?;
     let cpus_in = |path: &str| {
         let list = system.read_to_string(path).context(path.to_owned())?;
         parse_cpu_list(&list).with_context(|| format!("{path} is no list of CPUs"))
@@ -44,6 +48,7 @@ fn read_nodes(system: &Dir) -> Result<Vec<NumaNode>> {
             id: 0,
             cpus: cpus_in("cpu/online")?,
             distances: Vec::new(),
+            memory: memory::read(root, "proc/meminfo", "sys/kernel/mm/hugepages")?,
         }]);
     }
     let node = |id| {
@@ -55,6 +60,11 @@ fn read_nodes(system: &Dir) -> Result<Vec<NumaNode>> {
             id,
             cpus: cpus_in(&format!("node/node{id}/cpulist"))?,
             distances: distances.with_context(|| format!("{path} is no list of distances"))?,
+            memory: memory::read(
+                &system,
+                &format!("node/node{id}/meminfo"),
+                &format!("node/node{id}/hugepages"),
+            )?,
         })
     };
     ids.into_iter().map(node).collect()

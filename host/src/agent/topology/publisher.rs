@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
+use super::fingerprint;
 use super::zones::{Resource, UNZONED, Zone};
 use crate::agent::Agent;
 use crate::cluster::Cluster;
@@ -42,10 +43,13 @@ async fn follow(args: TopologyArgs, agent: Arc<Agent>, cluster: Cluster) {
     let mut confirmed: Option<(Value, Instant)> = None;
     loop {
         let round = async {
-            let wanted = body(
-                &super::of_agent(&agent).await?,
-                policy(&args, &agent).await?,
-            );
+            let (zones, pods) = super::with_pods(&agent).await?;
+            let mut attributes = policy(&args, &agent).await?;
+            attributes.extend([
+                json!({"name": "nodeTopologyPodsFingerprint", "value": fingerprint::of(&pods)}),
+                json!({"name": "nodeTopologyPodsFingerprintMethod", "value": "all"}),
+            ]);
+            let wanted = body(&zones, attributes);
             let is_known =
                 |(body, at): &(Value, Instant)| *body == wanted && at.elapsed() < RECHECK;
             if !confirmed.as_ref().is_some_and(is_known) {

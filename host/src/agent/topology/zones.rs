@@ -1,9 +1,10 @@
-//! Counts CPUs and devices by zone.
+//! Counts CPUs, memory and devices by zone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::memory;
 use super::numa::NumaNode;
 use crate::adapters::pod_resources::{PluginDevices, Pod, Resources};
 
@@ -26,7 +27,7 @@ pub struct Cost {
     pub value: u32,
 }
 
-/// `cpu`, or the devices of one resource.
+/// `cpu`, the bytes of `memory` or of one size of huge pages, or the devices of one resource.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
     pub name: String,
@@ -71,10 +72,12 @@ pub fn count(
     let name = |node: &NumaNode| format!("node-{}", node.id);
 
     let mut zones = Vec::new();
-    for node in nodes {
+    let memory = memory::count(nodes, &allocatable.memory, given().flat_map(|r| &r.memory));
+    for (node, memory) in nodes.iter().zip(memory) {
         let is_here =
             |slot: &&CountedDevice| nodes.len() == 1 || slot.numa_nodes.contains(&node.id);
         let mut resources = vec![cpus(node, &allocatable.cpu_ids, &pinned)];
+        resources.extend(memory);
         resources.extend(devices(slots.iter().filter(is_here)));
         let costs = nodes.iter().zip(&node.distances).map(|(to, value)| Cost {
             name: name(to),
@@ -159,6 +162,7 @@ mod tests {
             id,
             cpus: cpus.collect(),
             distances: distances.into(),
+            memory: BTreeMap::new(),
         }
     }
 
