@@ -1,5 +1,6 @@
 //! `builtin:cdi` offers the devices of a vendor's own CDI specs. `docs/vendor-cdi.md` is its manual.
 
+mod numa;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -32,7 +33,7 @@ impl Driver for VendorCdi {
             let message = "name at least one kind, such as nvidia.com/gpu";
             return Err(Error::setting("kinds", message));
         }
-        let mut grants = Grants::new();
+        let mut grants = numa::grants();
         for (index, kind) in self.kinds.iter().enumerate() {
             let field = format!("kinds[{index}]");
             cdi::check_kind(kind).map_err(|error| error.within(&field))?;
@@ -71,7 +72,13 @@ impl Driver for VendorCdi {
             if !taken.insert(name.clone()) {
                 name = names::dns_label(&format!("{name}-{:x}", names::hash(unit.id())));
             }
-            self.device(name, unit, &units)
+            let numa_node = numa::of(&unit.nodes).unwrap_or_else(|error| {
+                notes.push(format!("{} has no NUMA node: {error}", unit.id()));
+                None
+            });
+            let device = (self.device(name, unit, &units))
+                .optional_attribute("resource.kubernetes.io/numaNode", numa_node);
+            numa_node.into_iter().fold(device, Device::numa_node)
         });
         let inventory = Inventory::of(devices).rescan_after(RESCAN);
         Ok(notes.into_iter().fold(inventory, Inventory::note))

@@ -116,3 +116,38 @@ fn a_bad_kind_is_named() {
         assert_eq!(error.unwrap().field.as_deref(), Some(field));
     }
 }
+
+#[test]
+fn a_device_has_the_numa_node_on_which_its_nodes_agree() {
+    let tree = FakeNode::new();
+    for (name, numa_node) in [
+        ("card1", "1"),
+        ("card2", "-1"),
+        ("card3", "0"),
+        ("card4", "1"),
+    ] {
+        let function = format!("/sys/devices/pci0000:00/of-{name}");
+        tree.file(format!("{function}/numa_node"), numa_node)
+            .dir(format!("{function}/drm/{name}"))
+            .symlink(
+                format!("/sys/class/drm/{name}"),
+                format!("{function}/drm/{name}"),
+            );
+    }
+    let devices = [
+        ("near", "nvidia0 dri/card1"),
+        ("unknown", "dri/card2"),
+        ("both", "dri/card3 dri/card4"),
+        ("unlisted", "nvidia1 dri/card9"),
+    ];
+    tree.file("/etc/cdi/a.json", spec(NVIDIA, &devices));
+    let inventory = discover(json!({"kinds": [NVIDIA]}));
+    let numa = |device: &Device| {
+        json!([
+            device.attribute_value("resource.kubernetes.io/numaNode"),
+            device.numa_nodes
+        ])
+    };
+    let found: Value = inventory.devices().map(numa).collect();
+    assert_eq!(found, json!([[1, [1]], [null, []], [null, []], [null, []]]));
+}

@@ -88,6 +88,7 @@ fn device(card: &Card, index: u16, function: &SysDevice) -> Result<Device> {
         .attribute("resource.kubernetes.io/pciBusID", address)
         .optional_attribute("resource.kubernetes.io/pcieRoot", root)
         .optional_attribute("numaNode", numa_node)
+        .optional_attribute("resource.kubernetes.io/numaNode", numa_node)
         .hardware(&function.path)
         .fingerprint(format!("{address} {}", group.unwrap_or_default()))
         .private(serde_json::to_string(&private)?);

@@ -217,3 +217,21 @@ fn bad_settings_name_their_field() {
         assert_eq!(error.unwrap().field.unwrap(), field);
     }
 }
+
+#[test]
+fn a_function_has_the_standard_numa_attribute_where_the_kernel_knows_its_node() {
+    let tree = plug(0, json!([]));
+    let (host, _) = with_claim();
+    for (text, expected) in [("1", json!(1)), ("-1", Value::Null)] {
+        tree.file(
+            format!("{}/numa_node", pci::device(FIRST).unwrap().path),
+            text,
+        );
+        let inventory = host.discover().unwrap();
+        let device = inventory.device(DEVICE).unwrap();
+        assert_eq!(
+            json!(device.attribute_value("resource.kubernetes.io/numaNode")),
+            expected
+        );
+    }
+}
