@@ -52,6 +52,8 @@ limits:
   hostMemory: 512Mi
 
 kubeletDir: /var/lib/kubelet
+# Default: <kubeletDir>/device-plugins if the kubelet listens there, else /var/lib/kubelet/device-plugins.
+devicePluginDir: ""
 cdiDir: /var/run/cdi
 
 # The node's paths that guests reach.

@@ -14,7 +14,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 */}}
 {{- define "wasdra.needs" -}}
 {{- $needs := dict "drivers" list "dra" list "withStatus" list "shared" list "devicePlugin" false "labels" "" -}}
-{{- $read := ternary (list "/sys") list .Values.topology -}}
+{{- $read := ternary (list "/sys" "/proc/meminfo") list .Values.topology -}}
 {{- $read = concat $read ((.Values.hostPaths | default dict).extra | default list) -}}
 {{- $write := list -}}
 {{- $names := list -}}
@@ -144,6 +144,7 @@ read:
   {{- include "wasdra.hostdevPaths" .settings }}
 {{- else if eq .module "builtin:cdi" }}
 cdi: [the kinds in its settings]
+read: [/sys]
 {{- else if eq .module "builtin:sriov" }}
 read: [/dev]
 write: [/sys]
@@ -246,7 +247,9 @@ runtime would make a folder in its place. Takes a mapping with `path` and perhap
   {{- $own = append $own .Values.cdiDir -}}
 {{- end -}}
 {{- if $needs.devicePlugin -}}
-  {{- $own = append $own (printf "%s/device-plugins" $kubelet) -}}
+  {{- /* This folder does not move with the kubelet's root, except where a distribution sees to it. */ -}}
+  {{- $usual := list (printf "%s/device-plugins" $kubelet) "/var/lib/kubelet/device-plugins" -}}
+  {{- $own = concat $own (ternary $usual (list (clean (toString .Values.devicePluginDir))) (empty .Values.devicePluginDir)) -}}
 {{- end -}}
 {{- if eq $needs.labels "nfd" -}}
   {{- $own = append $own .Values.labels.nfdDir -}}

@@ -51,6 +51,9 @@ spec:
             - run
             {{- include "wasdra.configArgs" $node | nindent 12 }}
             - {{ print "--kubelet-dir=" (clean .Values.kubeletDir) | quote }}
+            {{- with .Values.devicePluginDir }}
+            - {{ print "--device-plugin-dir=" (clean .) | quote }}
+            {{- end }}
             - {{ print "--cdi-dir=" .Values.cdiDir | quote }}
             {{- if $needs.surge }}
             - --pod-uid=$(POD_UID)

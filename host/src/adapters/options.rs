@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::plugin_folder::{self, DevicePluginDir};
 use crate::model::{Api, Digest, DriverName, PodUid};
 use crate::os::folder::DeletedMount;
 use crate::os::sync::blocking;
@@ -33,6 +34,7 @@ pub struct EndpointArgs {
     pub registration_socket: Option<String>,
     /// Register device plugins through the kubelet's plugin watcher instead of its kubelet.sock.
     pub device_plugin_watcher: bool,
+    pub device_plugin_dir: DevicePluginDir,
 }
 
 /// Where and how a driver meets the kubelet.
@@ -62,7 +64,11 @@ impl EndpointOptions {
         if self.direct.is_some() {
             return Self::check_direct(api);
         }
-        let options = self.absolute()?;
+        let (options, driver) = (self.absolute()?, driver.clone());
+        blocking(move || options.check_folders(&driver, api)).await
+    }
+
+    fn check_folders(&self, driver: &DriverName, api: Api) -> Result<()> {
         let sockets = match api {
             Api::Dra => {
                 ensure!(
@@ -70,11 +76,11 @@ impl EndpointOptions {
                     "--no-dra-v1 with --no-dra-v1beta1 leaves nothing to serve: drop one of them"
                 );
                 vec![
-                    options.service_socket(driver),
-                    options.registration_socket(driver),
+                    self.service_socket(driver),
+                    self.registration_socket(driver),
                 ]
             }
-            Api::DevicePlugin => vec![options.plugin_socket(driver.as_str())],
+            Api::DevicePlugin => vec![self.new_plugin_socket(driver.as_str())?],
         };
         for socket in &sockets {
             ensure!(
@@ -85,14 +91,9 @@ impl EndpointOptions {
                 socket.as_os_str().len()
             );
         }
-        let state = options.driver_folder(driver);
-        blocking(move || {
-            let folders = sockets.iter().filter_map(|socket| socket.parent());
-            folders
-                .chain([state.as_path()])
-                .try_for_each(check_writable)
-        })
-        .await
+        let state = self.driver_folder(driver);
+        let folders = sockets.iter().filter_map(|socket| socket.parent());
+        (folders.chain([state.as_path()])).try_for_each(check_writable)
     }
 
     /// These options with an absolute folder, since the kubelet is told paths.
@@ -122,14 +123,31 @@ impl EndpointOptions {
         if fits(&plain) { plain } else { hashed }
     }
 
-    /// The socket of one device plugin resource. Its length does not depend on the name.
-    pub(super) fn plugin_socket(&self, resource: &str) -> PathBuf {
+    /// The folders in which the kubelet may have its socket for device plugins.
+    pub fn device_plugin_folders(&self) -> Vec<PathBuf> {
+        self.args.device_plugin_dir.candidates(&self.kubelet_dir)
+    }
+
+    /// A socket for one registration of a device plugin's resource. Newer kubelets refuse a path
+    /// to which they are still connected, so each has a name of its own. Its length does not depend
+    /// on the resource. It blocks.
+    pub(super) fn new_plugin_socket(&self, resource: &str) -> Result<PathBuf> {
         let folder = match self.args.device_plugin_watcher {
-            true => "plugins_registry",
-            false => "device-plugins",
+            true => self.kubelet_dir.join("plugins_registry"),
+            false => plugin_folder::choose(self.device_plugin_folders())?,
         };
-        let name = format!("{}{}.sock", hashed_prefix(resource), self.host_tag("main"));
-        self.kubelet_dir.join(folder).join(name)
+        let (stem, serial) = (self.plugin_socket_stem(resource), fastrand::u32(..1 << 24));
+        Ok(folder.join(format!("{stem}-{serial:06x}.sock")))
+    }
+
+    /// Whether a resource's socket is that of a host with this one's pod UID, or like it with none.
+    pub(super) fn names_this_host(&self, resource: &str, socket: &Path) -> bool {
+        let name = socket.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with(&self.plugin_socket_stem(resource))
+    }
+
+    fn plugin_socket_stem(&self, resource: &str) -> String {
+        format!("{}{}", hashed_prefix(resource), self.host_tag("main"))
     }
 
     fn host_tag(&self, when_alone: &str) -> String {
@@ -185,7 +203,9 @@ mod tests {
                 for socket in [
                     options.service_socket(&driver),
                     options.registration_socket(&driver),
-                    options.plugin_socket(&format!("{driver}/{driver}")),
+                    options
+                        .new_plugin_socket(&format!("{driver}/{driver}"))
+                        .unwrap(),
                 ] {
                     assert!(fits(&socket), "{socket:?}");
                     assert!(socket.file_name().unwrap().to_str().unwrap().contains('@'));

@@ -3,7 +3,7 @@
 //! Whatever goes wrong (a refusal, a deleted socket, a restarted kubelet, a stream that ended),
 //! the mend is the same: close the socket, make it anew, and announce it if it is not watched.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use super::endpoint::EndpointContext;
+use super::plugin_folder::out_of_reach;
 use super::server::Server;
 use crate::os::backoff::Backoff;
 use crate::os::socket::{FileId, sweep_beside};
@@ -48,6 +49,7 @@ pub struct Session {
     /// Only the latest outcome matters, so there is no queue. An error says why it failed.
     outcome: watch::Sender<Result<(), String>>,
     pub closing: CancellationToken,
+    pub socket: PathBuf,
 }
 
 impl Session {
@@ -67,20 +69,26 @@ pub trait Plugin: Send + Sync + 'static {
     /// The driver's or the resource's name.
     fn name(&self) -> String;
 
-    fn socket(&self) -> PathBuf;
+    /// Where to listen for the next registration. It may block.
+    fn next_socket(&self) -> Result<PathBuf>;
+
+    /// Fails if another host's live socket leaves no room for this host's.
+    fn check_peer(&self, _socket: &Path) -> Result<()> {
+        Ok(())
+    }
 
     /// How the names of its sockets begin, whichever host made them.
     fn socket_prefixes(&self) -> Vec<String>;
 
     fn routes(&self, session: &Session) -> Routes;
 
-    /// The kubelet's socket, if the plugin has to announce itself there.
-    fn kubelet_socket(&self) -> Option<PathBuf> {
-        None
+    /// Where the kubelet may listen, if the plugin has to announce itself.
+    fn kubelet_sockets(&self) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     /// Tells the kubelet of a new socket.
-    fn announce(&self) -> BoxFuture<'_, Result<()>> {
+    fn announce(&self, _socket: PathBuf) -> BoxFuture<'_, Result<()>> {
         Box::pin(async { Ok(()) })
     }
 }
@@ -146,8 +154,8 @@ struct Reconciler {
     announcing: Option<Task>,
     /// What the current session reports.
     outcome: watch::Receiver<Result<(), String>>,
-    /// The kubelet's socket as it was when ours was made.
-    kubelet: Option<FileId>,
+    /// The kubelet's sockets as they were when ours was made.
+    kubelet: Vec<FileId>,
     retry_at: Option<Instant>,
     backoff: Backoff,
 }
@@ -155,26 +163,26 @@ struct Reconciler {
 impl Reconciler {
     fn new(shared: &Arc<EndpointContext>, plugin: Arc<dyn Plugin>) -> Self {
         Self {
-            state: watch::Sender::new(Registration {
-                sockets: vec![plugin.socket()],
-                ..Registration::default()
-            }),
+            state: watch::Sender::default(),
             shared: shared.clone(),
             plugin,
             server: None,
             announcing: None,
             outcome: watch::channel(Ok(())).1,
-            kubelet: None,
+            kubelet: Vec::new(),
             retry_at: Some(Instant::now()),
             backoff: Backoff::new(FIRST_RETRY, SLOWEST_RETRY),
         }
     }
 
     async fn run(mut self, mut renewals: mpsc::Receiver<Renewal>, stopping: CancellationToken) {
-        let mut sockets = vec![self.plugin.socket()];
-        sockets.extend(self.plugin.kubelet_socket());
-        let mut changes = name_changes(sockets);
+        let mut watched = self.sockets();
+        let mut changes = name_changes(watched.clone());
         loop {
+            if watched != self.sockets() {
+                watched = self.sockets();
+                changes = name_changes(watched.clone());
+            }
             let retry = sleep_until(self.retry_at.unwrap_or_else(Instant::now));
             tokio::select! {
                 () = stopping.cancelled() => break,
@@ -205,10 +213,16 @@ impl Reconciler {
         self.shared.problems.clear(PROBLEM, &self.plugin.name());
     }
 
+    /// Our socket and the kubelet's.
+    fn sockets(&self) -> Vec<PathBuf> {
+        let own = self.state.borrow().sockets.clone();
+        [own, self.plugin.kubelet_sockets()].concat()
+    }
+
     /// Whether our socket was deleted, or a new kubelet has started that does not know of it.
     async fn is_cut_off(&self) -> Result<bool> {
-        let kubelet = self.kubelet_socket_id().await?;
-        if kubelet.is_some() && kubelet != self.kubelet {
+        let kubelet = self.kubelet_socket_ids().await?;
+        if kubelet.iter().any(|id| !self.kubelet.contains(id)) {
             return Ok(true);
         }
         match &self.server {
@@ -218,12 +232,18 @@ impl Reconciler {
         }
     }
 
-    async fn kubelet_socket_id(&self) -> Result<Option<FileId>> {
-        let Some(path) = self.plugin.kubelet_socket() else {
-            return Ok(None);
+    async fn kubelet_socket_ids(&self) -> Result<Vec<FileId>> {
+        let paths = self.plugin.kubelet_sockets();
+        let id = |path: &PathBuf| {
+            FileId::of_socket(path)
+                .or_else(out_of_reach)
+                .with_context(|| format!("cannot look at {}", path.display()))
         };
         blocking(move || {
-            FileId::of_socket(&path).with_context(|| format!("cannot look at {}", path.display()))
+            paths
+                .iter()
+                .filter_map(|path| id(path).transpose())
+                .collect()
         })
         .await
     }
@@ -235,22 +255,32 @@ impl Reconciler {
     async fn renew(&mut self) -> Result<()> {
         self.close(HANG_UP_TIME).await;
         self.retry_at = None;
+        // What the closed session still reports is of no interest.
+        self.outcome = watch::channel(Ok(())).1;
+        self.kubelet = self.kubelet_socket_ids().await?;
+
+        let plugin = self.plugin.clone();
+        let socket = blocking(move || {
+            let socket = plugin.next_socket()?;
+            let peers = sweep_beside(&socket, &plugin.socket_prefixes())?;
+            peers.iter().try_for_each(|peer| plugin.check_peer(peer))?;
+            Ok(socket)
+        })
+        .await?;
+        self.state
+            .send_modify(|state| state.sockets = vec![socket.clone()]);
         let session = Session {
             outcome: watch::Sender::new(Ok(())),
             closing: CancellationToken::new(),
+            socket: socket.clone(),
         };
         self.outcome = session.outcome.subscribe();
-        self.kubelet = self.kubelet_socket_id().await?;
-
-        let socket = self.plugin.socket();
-        let (own, prefixes) = (socket.clone(), self.plugin.socket_prefixes());
-        blocking(move || sweep_beside(&own, &prefixes)).await?;
         let (routes, closing) = (self.plugin.routes(&session), session.closing.clone());
         self.server = Some(Server::start(&socket, routes, closing, &self.shared.servers).await?);
 
         let plugin = self.plugin.clone();
         self.announcing = Some(tasks::spawn("announcement", async move {
-            if let Err(error) = plugin.announce().await {
+            if let Err(error) = plugin.announce(socket).await {
                 session.failed(format!("{error:#}"));
             }
         }));

@@ -113,6 +113,7 @@ impl AgentOptions {
                 .chain([&self.labels.nfd_dir])
                 .chain(&always)
                 .cloned()
+                .chain(self.endpoint().device_plugin_folders())
                 .collect(),
             may_reach_helpers: true,
             facts,

@@ -15,15 +15,11 @@ const MOUNT_CHECK: Duration = Duration::from_secs(10);
 impl Agent {
     /// Fails `/healthz` once a folder that the host shares with the node is no longer the node's.
     pub(super) async fn watch_mounts(&self) -> Result<()> {
-        let in_kubelet = [
-            "plugins",
-            "plugins_registry",
-            "device-plugins",
-            "pod-resources",
-        ];
+        let in_kubelet = ["plugins", "plugins_registry", "pod-resources"];
         let mut folders = in_kubelet
             .map(|name| self.options.kubelet_dir.join(name))
             .to_vec();
+        folders.extend(self.options.endpoint().device_plugin_folders());
         folders.extend([
             self.options.cdi_dir.clone(),
             self.options.labels.nfd_dir.clone(),

@@ -153,3 +153,37 @@ fn by_either_route_it_registers_again_after_each_of_twenty_kubelet_restarts() {
     assert_eq!(listed_devices(&node, "after").unwrap(), ["gpu-1", "gpu-1"]);
     assert_eq!(node.env("before")["SIM_DEVICE_GPU_0"], "gpu-0");
 }
+
+#[test]
+fn it_finds_device_plugins_where_a_kubelet_with_another_root_has_it() {
+    const ROOT: &str = "/var/lib/elsewhere";
+    let options = Node::options().arg(Component::Kubelet, &format!("--root-dir={ROOT}"));
+    let node = options.start();
+    let routes: [(&str, &[&str]); 3] = [
+        ("found.test", &[]),
+        (
+            "told.test",
+            &["--device-plugin-dir", "/var/lib/kubelet/device-plugins"],
+        ),
+        ROUTES[1],
+    ];
+    let hosts = routes.map(|(driver, flags)| {
+        start_host(&node, (driver, &[flags, &["--kubelet-dir", ROOT]].concat()))
+    });
+    assert!(node.list(format!("{ROOT}/device-plugins")).is_empty());
+
+    node.stop_component(Component::Kubelet);
+    let opened = hosts.each_ref().map(lists_opened);
+    node.start_component(Component::Kubelet);
+    for (host, opened) in hosts.iter().zip(opened) {
+        wait_until("it registers after the restart", || {
+            lists_opened(host) > opened
+        });
+    }
+    let with_device = |pod: Pod, (driver, _): &(&str, _)| pod.limit(&format!("{driver}/gpu"), 1);
+    node.create(routes.iter().fold(Pod::new("user"), with_device));
+    node.wait_running("user");
+    for host in &hosts {
+        assert!(host.cli(["status"]).contains("user/main"));
+    }
+}

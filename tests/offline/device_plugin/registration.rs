@@ -44,8 +44,12 @@ fn it_registers_again_after_a_rejection_a_hang_up_and_a_deleted_socket() {
     for route in ROUTES {
         let node = Node::start();
         let kubelet = node.kubelet();
-        let registered = |times| {
+        let mut sockets = std::collections::BTreeSet::new();
+        let mut registered = |times| {
             wait_until("a registration", || kubelet.times_registered(GPU) >= times);
+            // Newer kubelets refuse a path to which they are still connected.
+            sockets.extend(host_sockets(&node));
+            assert_eq!(sockets.len(), times, "{sockets:?}");
             plugin(&node, GPU)
         };
         kubelet.reject_registrations(1);
@@ -111,4 +115,26 @@ fn a_new_host_keeps_the_resource_when_the_old_one_leaves() {
     });
     wait_listed(&plugin(&node, GPU), &["gpu-0", "gpu-1"]);
     assert_eq!(host_sockets(&node).len(), 1);
+}
+
+#[test]
+fn the_folder_for_device_plugins_need_not_be_in_the_kubelets() {
+    let node = Node::start();
+    let elsewhere = node.path("else");
+    let _host = sim(
+        &node,
+        one_gpu(),
+        &["--kubelet-dir", elsewhere.to_str().unwrap()],
+    );
+    block_on(plugin(&node, GPU).allocate(&["gpu-0"])).unwrap();
+    assert!(elsewhere.join("plugins").exists() && !elsewhere.join("device-plugins").exists());
+}
+
+#[test]
+fn unless_told_it_registers_in_the_kubelets_folder_if_a_kubelet_listens_there() {
+    let node = Node::start();
+    let mut command = node.command(&["--module", "builtin:sim", "--api", "device-plugin"]);
+    command.env_remove("WASDRA_DEVICE_PLUGIN_DIR");
+    let _host = node.spawn_command(command);
+    block_on(plugin(&node, GPU).allocate(&["gpu-0"])).unwrap();
 }

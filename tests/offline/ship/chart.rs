@@ -390,3 +390,27 @@ fn only_a_driver_that_rebinds_pci_functions_can_write_to_sysfs() {
     let hostdev = json!({"drivers": [{"module": "builtin:hostdev"}]});
     assert!(!Rendered::new(hostdev).host_paths()["/sys"]);
 }
+
+#[test]
+fn the_device_plugin_folder_does_not_move_with_the_kubelets_root() {
+    let folders = |dir: &str| {
+        let rendered = Rendered::new(json!({
+            "kubeletDir": "/data/kubelet", "devicePluginDir": dir,
+            "drivers": [{"module": "builtin:sim", "api": "device-plugin"}],
+        }));
+        let has_flag =
+            (rendered.daemon_set().to_string()).contains("--device-plugin-dir=/device-plugins");
+        let mut paths = rendered.host_paths();
+        paths.retain(|path, writable| *writable && path.ends_with("device-plugins"));
+        json!([paths.keys().collect::<Vec<_>>(), has_flag])
+    };
+    let usual = [
+        "/data/kubelet/device-plugins",
+        "/var/lib/kubelet/device-plugins",
+    ];
+    assert_eq!(folders(""), json!([usual, false]));
+    assert_eq!(
+        folders("/device-plugins/"),
+        json!([["/device-plugins"], true])
+    );
+}

@@ -205,6 +205,11 @@ impl Node {
         command.env("NODE_NAME", NODE_NAME).envs([
             ("KUBECONFIG", self.api.kubeconfig()),
             ("WASDRA_KUBELET_DIR", self.kubelet_dir()),
+            // Otherwise a host would turn to this machine's own kubelet while the test's is stopped.
+            (
+                "WASDRA_DEVICE_PLUGIN_DIR",
+                self.kubelet_dir().join("device-plugins"),
+            ),
             ("WASDRA_CDI_DIR", self.cdi_dir()),
             ("WASDRA_HOST_ROOT", self.host_root()),
             (

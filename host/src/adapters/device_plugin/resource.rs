@@ -1,10 +1,10 @@
 //! How one extended resource is registered: by a call to the kubelet, or by its plugin watcher.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tonic::service::Routes;
@@ -14,6 +14,7 @@ use super::service::{OPTIONS, PluginService};
 use crate::adapters::client::{connect, failure, within};
 use crate::adapters::endpoint::EndpointContext;
 use crate::adapters::options::hashed_prefix;
+use crate::adapters::plugin_folder::KUBELET_SOCKET;
 use crate::adapters::proto::device_plugin::RegisterRequest;
 use crate::adapters::proto::device_plugin::registration_client::RegistrationClient;
 use crate::adapters::proto::registration::PluginInfo;
@@ -53,8 +54,17 @@ impl Plugin for Resource {
         self.name.clone()
     }
 
-    fn socket(&self) -> PathBuf {
-        self.shared.options.plugin_socket(&self.name)
+    fn next_socket(&self) -> Result<PathBuf> {
+        self.shared.options.new_plugin_socket(&self.name)
+    }
+
+    fn check_peer(&self, socket: &Path) -> Result<()> {
+        ensure!(
+            !self.shared.options.names_this_host(&self.name, socket),
+            "another host already serves {}: stop it, or give each host its own --pod-uid",
+            socket.display()
+        );
+        Ok(())
     }
 
     fn socket_prefixes(&self) -> Vec<String> {
@@ -74,25 +84,27 @@ impl Plugin for Resource {
         let info = PluginInfo {
             r#type: DEVICE_PLUGIN.into(),
             name: self.name(),
-            endpoint: self.socket().to_string_lossy().into_owned(),
+            endpoint: session.socket.to_string_lossy().into_owned(),
             supported_versions: vec![API_VERSION.into()],
         };
         routes.add_service(RegistrationService::server(&self.shared, info, session))
     }
 
-    fn kubelet_socket(&self) -> Option<PathBuf> {
-        (!self.is_watched()).then(|| self.socket().with_file_name("kubelet.sock"))
+    fn kubelet_sockets(&self) -> Vec<PathBuf> {
+        let mut folders = self.shared.options.device_plugin_folders();
+        folders.retain(|_| !self.is_watched());
+        (folders.iter().map(|folder| folder.join(KUBELET_SOCKET))).collect()
     }
 
-    fn announce(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(within(REGISTER_TIME, async {
-            let Some(kubelet) = self.kubelet_socket() else {
+    fn announce(&self, socket: PathBuf) -> BoxFuture<'_, Result<()>> {
+        Box::pin(within(REGISTER_TIME, async move {
+            if self.is_watched() {
                 return Ok(());
-            };
+            }
+            let kubelet = socket.with_file_name(KUBELET_SOCKET);
             let request = RegisterRequest {
                 version: API_VERSION.into(),
-                endpoint: self
-                    .socket()
+                endpoint: socket
                     .file_name()
                     .unwrap_or_default()
                     .to_string_lossy()

@@ -124,10 +124,8 @@ impl Plugin for RegistryEntry {
         self.info.name.clone()
     }
 
-    fn socket(&self) -> PathBuf {
-        self.shared
-            .options
-            .registration_socket(self.shared.gate.name())
+    fn next_socket(&self) -> Result<PathBuf> {
+        Ok((self.shared.options).registration_socket(self.shared.gate.name()))
     }
 
     fn socket_prefixes(&self) -> Vec<String> {

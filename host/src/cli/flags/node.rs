@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 
-use crate::adapters::EndpointArgs;
+use crate::adapters::{DevicePluginDir, EndpointArgs};
 use crate::agent::labels::LabelArgs;
 use crate::agent::topology::TopologyArgs;
 use crate::model::parse_time;
@@ -38,6 +38,11 @@ pub struct EndpointFlags {
     /// Register device plugins through the kubelet's plugin watcher instead of its kubelet.sock
     #[arg(long, env = "WASDRA_DEVICE_PLUGIN_WATCHER", value_parser = BoolishValueParser::new())]
     device_plugin_watcher: bool,
+
+    /// The folder with the kubelet's socket for device plugins [default: device-plugins in
+    /// --kubelet-dir if a kubelet listens there, else /var/lib/kubelet/device-plugins]
+    #[arg(long, env = "WASDRA_DEVICE_PLUGIN_DIR", value_name = "DIR", value_parser = |path: &str| std::path::absolute(path))]
+    device_plugin_dir: Option<PathBuf>,
 }
 
 impl EndpointFlags {
@@ -49,6 +54,8 @@ impl EndpointFlags {
             no_health_v1alpha1: self.no_health_v1alpha1,
             registration_socket: self.registration_socket.clone(),
             device_plugin_watcher: self.device_plugin_watcher,
+            device_plugin_dir: (self.device_plugin_dir.clone())
+                .map_or(DevicePluginDir::WhereKubeletListens, DevicePluginDir::Given),
         }
     }
 }
