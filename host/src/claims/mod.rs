@@ -25,6 +25,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+pub use allocate::Allocated;
 pub use jobs::retrying_within_deadline;
 pub use listing::HeldClaim;
 pub use setup::{PartlySetUp, SetupAtStart};

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 
 pub use capabilities::claim_state::{ClaimStore, NoLedger};
 pub use capabilities::files::{Content, FileState, FileUse, Inspector};
-pub use capabilities::mounts::HeldMounts;
+pub use capabilities::mounts::{HeldMounts, repeats_at_each_start};
 pub use capabilities::scene::{ClaimFacts, Scene};
 pub use capabilities::{Grants, Observer, grants_lacking, grants_within};
 pub use runtime::answers::Description;

@@ -4,7 +4,7 @@
 //! Where an absent file would rename a device or make it look safe, use the `try_` functions.
 
 pub use wasdra_sdk::node::file_name as name;
-use wasdra_sdk::node::{self, FileKind, FileResult};
+use wasdra_sdk::node::{self, FileKind, FileResult, Metadata};
 use wasdra_sdk::sysfs;
 
 pub struct File {
@@ -13,6 +13,7 @@ pub struct File {
     pub kind: FileKind,
     /// Major and minor.
     pub numbers: (u32, u32),
+    pub metadata: Metadata,
 }
 
 pub fn find(path: &str) -> FileResult<File> {
@@ -22,6 +23,7 @@ pub fn find(path: &str) -> FileResult<File> {
         path,
         kind: found.kind,
         numbers: (found.major, found.minor),
+        metadata: found,
     })
 }
 

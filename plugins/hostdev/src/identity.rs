@@ -5,9 +5,10 @@
 use wasdra_sdk::node::{FileKind, resolve};
 
 use crate::files::{self, File, ancestors, attribute};
+use crate::hardware::Hardware;
 use crate::scan::Scan;
 use crate::unit::Attributes;
-use crate::{grants, pci, usb};
+use crate::{links, pci, usb};
 
 #[derive(Default)]
 pub struct Origin {
@@ -15,6 +16,7 @@ pub struct Origin {
     /// The sysfs folder of the nearest USB device or PCI function above the node, if any.
     pub owner: String,
     pub attributes: Attributes,
+    pub hardware: Hardware,
 }
 
 impl Origin {
@@ -22,13 +24,14 @@ impl Origin {
     pub fn path(path: &str) -> Self {
         Self {
             identity: path.to_owned(),
+            hardware: Hardware::named(path),
             ..Self::default()
         }
     }
 }
 
 pub fn of_node(scan: &Scan, path: &str, node: &File) -> Origin {
-    if grants::is_virtual(&node.path) {
+    if links::is_virtual(&node.path) {
         return Origin::path(path);
     }
     let kind = if node.kind == FileKind::BlockDevice {
@@ -37,24 +40,47 @@ pub fn of_node(scan: &Scan, path: &str, node: &File) -> Origin {
         "char"
     };
     let (major, minor) = node.numbers;
-    match resolve(format!("/sys/dev/{kind}/{major}:{minor}")) {
-        Ok(folder) if !folder.starts_with("/sys/devices/virtual/") => {
-            on_usb(scan, &folder).unwrap_or_else(|| built_in(&folder))
-        }
-        _ => Origin::path(path),
+    let folder = resolve(format!("/sys/dev/{kind}/{major}:{minor}")).ok();
+    let origin = folder.and_then(|folder| in_sysfs(scan, &folder, node.path != path));
+    origin.unwrap_or_else(|| Origin::path(path))
+}
+
+/// A mount is named by its path. But a link such as `/sys/class/hwmon/hwmon0` can change hands.
+pub fn of_mount(scan: &Scan, path: &str, source: &File) -> Origin {
+    let mut origin = Origin::path(path);
+    if source.path != path
+        && let Some(behind) = in_sysfs(scan, &source.path, false)
+    {
+        origin.hardware = behind.hardware;
     }
+    origin
+}
+
+fn in_sysfs(scan: &Scan, folder: &str, is_linked: bool) -> Option<Origin> {
+    let below = folder.strip_prefix("/sys/devices/")?;
+    (!below.starts_with("virtual/"))
+        .then(|| on_usb(scan, folder, is_linked).unwrap_or_else(|| built_in(folder)))
 }
 
 /// The USB device, the interface, and the node's place among that interface's nodes.
-fn on_usb(scan: &Scan, folder: &str) -> Option<Origin> {
+fn on_usb(scan: &Scan, folder: &str, is_linked: bool) -> Option<Origin> {
     let owner = ancestors(folder).find(|above| usb::is_device_name(files::name(above)))?;
     let device = scan.usb_devices().iter().find(|d| d.folder == owner)?;
     let mut steps: Vec<_> = ancestors(folder).take_while(|f| *f != owner).collect();
     let interface = steps.pop().map(files::name).unwrap_or_default();
-    let mut identity = device.identity.clone();
-    identity += interface.split_once(':').map_or("", |(_, number)| number);
-    identity.extend(steps.into_iter().rev().map(place));
+    let mut part = interface
+        .split_once(':')
+        .map_or("", |(_, number)| number)
+        .to_owned();
+    part.extend(steps.into_iter().rev().map(place));
+    let identity = format!("{}{part}", device.identity);
+    let (ids, port) = (device.ids(), device.port());
     Some(Origin {
+        hardware: Hardware {
+            identity: identity.clone(),
+            at_port: Some(format!("{ids}@{port}:{part}")),
+            behind_link: (is_linked && !device.has_twin).then(|| format!("{ids}:{part}")),
+        },
         identity,
         owner: owner.to_owned(),
         attributes: device.attributes(),
@@ -64,12 +90,16 @@ fn on_usb(scan: &Scan, folder: &str) -> Option<Origin> {
 /// A disk by its serial number, and anything else by where it is attached.
 fn built_in(folder: &str) -> Origin {
     let function = pci::function_above(folder);
-    let mut attributes = (function.and_then(pci::Function::read))
-        .map_or_else(Attributes::default, |function| function.attributes());
+    let card = function.and_then(pci::Function::read);
+    let mut attributes =
+        (card.as_ref()).map_or_else(Attributes::default, pci::Function::attributes);
+    let mut model = String::new();
     let identity = if let Some((serial, partition)) = disk_serial(folder) {
         attributes.text("serial", &serial);
         format!("disk:{serial}:{partition}")
     } else {
+        // Another model in the same slot has the same name, but is other hardware.
+        model.extend(card.map(|card| card.identity()));
         // The kernel numbers the node itself, and a sound card above it, in the order of probing.
         let card = ancestors(folder).find(|above| files::parent(above).ends_with("/sound"));
         let attached = files::parent(card.unwrap_or(folder));
@@ -78,6 +108,7 @@ fn built_in(folder: &str) -> Origin {
         format!("{attached}{places}")
     };
     Origin {
+        hardware: Hardware::named(format!("{identity} {model}")),
         identity,
         owner: function.unwrap_or_default().to_owned(),
         attributes,

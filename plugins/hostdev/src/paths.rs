@@ -1,5 +1,6 @@
 //! Groups of `paths`, paired as generic-device-plugin pairs them.
 
+use crate::hardware::Hardware;
 use crate::scan::{Match, Scan};
 use crate::settings::{Group, PathMatch};
 use crate::unit::Unit;
@@ -7,7 +8,19 @@ use crate::unit::Unit;
 /// The sorted matches of each pattern are paired by position, and a short list repeats up to
 /// its `limit`.
 pub fn units(scan: &mut Scan, group: &Group) -> Vec<Unit> {
+    units_among(scan, group, |_| true)
+}
+
+/// Like [`units`], as if the node had only the wanted hardware.
+pub fn units_among(
+    scan: &mut Scan,
+    group: &Group,
+    is_wanted: impl Fn(&Hardware) -> bool,
+) -> Vec<Unit> {
     let mut lists = scan.matches_of_each(&group.paths);
+    for (_, matches) in &mut lists {
+        matches.retain(|found| is_wanted(&found.origin.hardware));
+    }
     lists.retain(|(wanted, matches)| !(wanted.optional && matches.is_empty()));
     let longest = lists.iter().map(|(_, matches)| matches.len()).max();
     let reach = (lists.iter()).map(|(wanted, found)| found.len().saturating_mul(wanted.limit()));

@@ -3,9 +3,11 @@
 use wasdra_sdk::node;
 
 use crate::files::{self, ancestors, attribute, try_link_name};
+use crate::hardware::Hardware;
 use crate::scan::Scan;
 use crate::settings::{Group, PciMatch};
-use crate::unit::{Access, Attributes, Member, Unit};
+use crate::unit::{Access, Attributes, Member, Source, Unit};
+use crate::values::Address;
 
 pub const BUS: &str = "/sys/bus/pci/devices";
 pub const IOMMU_GROUPS: &str = "/sys/kernel/iommu_groups";
@@ -23,7 +25,7 @@ pub fn function_above(folder: &str) -> Option<&str> {
     ancestors(folder).find(|above| is_address(files::name(above)))
 }
 
-fn is_address(name: &str) -> bool {
+pub fn is_address(name: &str) -> bool {
     let is_hex = |text: &str| text.bytes().all(|b| b.is_ascii_hexdigit());
     let parts: Vec<_> = name.split([':', '.']).collect();
     let lengths: Vec<_> = parts.iter().map(|part| part.len()).collect();
@@ -33,7 +35,9 @@ fn is_address(name: &str) -> bool {
 /// Adds what a function shares with everything behind it.
 pub fn add_locality(attributes: &mut Attributes, function: &str) {
     // Without NUMA the kernel says -1.
-    attributes.number("numaNode", attribute(function, "numa_node").parse().ok());
+    let numa_node = attribute(function, "numa_node").parse().ok();
+    attributes.number("numaNode", numa_node);
+    attributes.number("resource.kubernetes.io/numaNode", numa_node);
     let is_root = |part: &&str| part.starts_with("pci") && part.contains(':');
     let root = function.split('/').find(is_root).unwrap_or_default();
     attributes.text("resource.kubernetes.io/pcieRoot", root);
@@ -56,14 +60,23 @@ impl Function {
     }
 
     /// The IDs are part of it, so that another card in the same slot is another device.
-    fn identity(&self) -> String {
+    pub fn identity(&self) -> String {
         format!("pci:{}:{}@{}", self.vendor, self.device, self.address())
     }
 
+    /// The address of the physical function, if this is a virtual one.
+    fn parent(&self) -> Option<String> {
+        let parent = try_link_name(&self.folder, "physfn").ok();
+        parent.filter(|address| !address.is_empty())
+    }
+
     fn matches(&self, wanted: &PciMatch) -> bool {
+        let is_parent = |wanted: &Address| self.parent().is_some_and(|own| wanted.matches(&own));
         (wanted.vendor.as_ref()).is_none_or(|id| id.0 == self.vendor)
             && (wanted.device.as_ref()).is_none_or(|id| id.0 == self.device)
             && (wanted.class.as_ref()).is_none_or(|class| self.class.starts_with(&class.0))
+            && (wanted.address.as_ref()).is_none_or(|address| address.matches(self.address()))
+            && wanted.parent.as_ref().is_none_or(is_parent)
     }
 
     pub fn attributes(&self) -> Attributes {
@@ -72,6 +85,7 @@ impl Function {
         attributes.text("vendor", &self.vendor);
         attributes.text("model", &self.device);
         attributes.text("class", &self.class);
+        attributes.text("parent", &self.parent().unwrap_or_default());
         attributes.text(
             "driver",
             &try_link_name(&self.folder, "driver").unwrap_or_default(),
@@ -87,7 +101,7 @@ pub fn units(scan: &mut Scan, kind: &str, group: &Group) -> Vec<Unit> {
         .filter_map(|address| Function::read(&format!("{BUS}/{address}")))
         .filter(|function| group.pci.iter().any(|wanted| function.matches(wanted)))
         .collect();
-    let found = scan.matches_of_each(&group.nodes);
+    let found = scan.matches_of_each(group.own_nodes());
     if found.is_empty() {
         // Binding a function makes a node in one of these, though not on every kernel.
         scan.watch.extend([VFIO.into(), format!("{VFIO}/devices")]);
@@ -101,14 +115,12 @@ pub fn units(scan: &mut Scan, kind: &str, group: &Group) -> Vec<Unit> {
         let unit = if found.is_empty() {
             vfio_group(function, &matched)
         } else {
-            Scan::members_below(&found, &function.folder)
-                .map_err(|pattern| format!("none of its nodes matches {pattern}"))
-                .map(|members| Unit {
-                    identity: function.identity(),
-                    members,
-                    attributes: function.attributes(),
-                    ..Unit::default()
-                })
+            Scan::members_below(&found, &function.folder).map(|members| Unit {
+                identity: function.identity(),
+                members,
+                attributes: function.attributes(),
+                ..Unit::default()
+            })
         };
         match unit {
             Ok(unit) if unit.members.is_empty() => {}
@@ -120,6 +132,19 @@ pub fn units(scan: &mut Scan, kind: &str, group: &Group) -> Vec<Unit> {
         }
     }
     units
+}
+
+/// The functions that `path` gives control of, if it is the VFIO node of an IOMMU group.
+pub fn behind_vfio_node(path: &str) -> Vec<Hardware> {
+    if files::parent(path) != VFIO {
+        return Vec::new();
+    }
+    let number = files::name(path).trim_start_matches("noiommu-");
+    let folder = format!("{IOMMU_GROUPS}/{number}/devices");
+    (files::names(&folder).iter())
+        .filter_map(|address| Function::read(&format!("{folder}/{address}")))
+        .map(|function| Hardware::named(function.identity()))
+        .collect()
 }
 
 /// The whole IOMMU group of `first`, if VFIO can hand it out.
@@ -158,6 +183,12 @@ fn vfio_group(first: &Function, matched: &[Function]) -> Result<Unit, String> {
         let file = files::find(&path).map_err(|_| format!("{path} is missing"))?;
         Ok::<_, String>(Member {
             identity: identity.clone(),
+            source: Source {
+                hardware: Hardware::named(if shared { &path } else { &identity }),
+                path: path.clone(),
+                container_path: path.clone(),
+            },
+            metadata: file.metadata,
             path: file.path,
             container_path: path,
             access: Access::Node {

@@ -6,7 +6,9 @@ use wasdra_sdk::shared::names::{is_dns_label, is_driver_name};
 use wasdra_sdk::{Error, Result};
 
 use crate::pattern::Pattern;
-use crate::values::{Class, ContainerPath, Id, Mode, Permissions, Text, Whole, or_default};
+use crate::values::{
+    Address, Class, ContainerPath, Id, Mode, Permissions, Text, Whole, or_default,
+};
 
 const MAX_COUNT: u32 = 10_000;
 const MAX_RESCAN_SECONDS: u32 = 86_400;
@@ -79,6 +81,9 @@ pub struct PathMatch {
     pub optional: bool,
     /// Where `path` leads, if it is a symbolic link.
     pub target: Option<Pattern>,
+    /// In `nodes`: every match gets it, whichever hardware it belongs to.
+    #[serde(default)]
+    pub shared: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -104,6 +109,9 @@ pub struct PciMatch {
     pub vendor: Option<Id>,
     pub device: Option<Id>,
     pub class: Option<Class>,
+    pub address: Option<Address>,
+    /// The address of a virtual function's physical function.
+    pub parent: Option<Address>,
 }
 
 impl Settings {
@@ -172,7 +180,11 @@ impl Settings {
         let flags = [
             (self.listen, "listen", "--listen"),
             (self.log_level, "log-level", "--log-level"),
-            (self.plugin_directory, "plugin-directory", "--kubelet-dir"),
+            (
+                self.plugin_directory,
+                "plugin-directory",
+                "--device-plugin-dir",
+            ),
         ];
         let flags = (flags.into_iter().filter(|(given, ..)| given.is_some()))
             .map(|(_, field, flag)| format!("{field} has no effect here: use the host's {flag}"));
@@ -205,6 +217,14 @@ impl Group {
         self.count.map_or(1, |count| count.0.max(1))
     }
 
+    pub fn own_nodes(&self) -> impl Iterator<Item = &PathMatch> {
+        self.nodes.iter().filter(|node| !node.shared)
+    }
+
+    pub fn shared_nodes(&self) -> impl Iterator<Item = &PathMatch> {
+        self.nodes.iter().filter(|node| node.shared)
+    }
+
     fn check(&self, field: &str) -> Result<()> {
         let at = |name: &str| format!("{field}.{name}");
         let unused = [
@@ -234,16 +254,27 @@ impl Group {
         )?;
         for (index, node) in self.nodes.iter().enumerate() {
             require(
-                node.path_type == PathType::Device && node.limit.is_none(),
+                (node.shared || node.path_type == PathType::Device) && node.limit.is_none(),
                 &at(&format!("nodes[{index}]")),
-                "type Mount and limit apply only to paths",
+                "limit applies only to paths, and type Mount only to paths and shared nodes",
+            )?;
+        }
+        for (index, path) in self.paths.iter().enumerate() {
+            require(
+                !path.shared,
+                &at(&format!("paths[{index}].shared")),
+                "this applies only to nodes: use limit to pair one path with several",
             )?;
         }
         for (index, pci) in self.pci.iter().enumerate() {
             require(
-                pci.vendor.is_some() || pci.device.is_some() || pci.class.is_some(),
+                pci.vendor.is_some()
+                    || pci.device.is_some()
+                    || pci.class.is_some()
+                    || pci.address.is_some()
+                    || pci.parent.is_some(),
                 &at(&format!("pci[{index}]")),
-                "give at least one of vendor, device and class",
+                "give at least one of vendor, device, class, address and parent",
             )?;
         }
         Ok(())
@@ -267,6 +298,7 @@ impl PathMatch {
             limit: None,
             optional: false,
             target: None,
+            shared: false,
         }
     }
 }

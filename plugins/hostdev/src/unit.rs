@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use wasdra_sdk::node::Metadata;
 use wasdra_sdk::{Attribute, json, names};
+
+use crate::hardware::Hardware;
 
 const MAX_ATTRIBUTE_BYTES: usize = 64;
 /// Leaves room in a 63-byte device ID for the hash and a copy's or replica's number.
@@ -20,6 +23,8 @@ pub struct Unit {
     pub pci_addresses: Vec<String>,
 }
 
+/// One node or mount. What is serialized makes up the fingerprint, which hosts have stored: a change
+/// to it would keep running pods' containers from restarting after an upgrade.
 #[derive(Serialize)]
 pub struct Member {
     pub identity: String,
@@ -29,6 +34,17 @@ pub struct Member {
     pub access: Access,
     /// Whether other units have this member too.
     pub shared: bool,
+    #[serde(skip)]
+    pub source: Source,
+    #[serde(skip)]
+    pub metadata: Metadata,
+}
+
+/// The match that a member comes from: the member itself, a link to it, or a folder above it.
+pub struct Source {
+    pub path: String,
+    pub container_path: String,
+    pub hardware: Hardware,
 }
 
 #[derive(Serialize)]
@@ -53,6 +69,17 @@ impl Unit {
     pub fn fingerprint(&self) -> String {
         let given = json!([self.members, self.pci_addresses]);
         format!("{:016x}", names::hash(given.to_string()))
+    }
+
+    pub fn hardware(&self) -> Vec<Hardware> {
+        let members = self.members.iter();
+        let mut all: Vec<_> = members.map(|m| m.source.hardware.clone()).collect();
+        all.dedup();
+        all
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        (self.own_nodes()).any(|ours| other.own_nodes().any(|theirs| ours == theirs))
     }
 
     /// The device nodes that no other unit has.

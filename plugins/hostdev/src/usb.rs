@@ -17,6 +17,8 @@ pub struct UsbDevice {
     pub identity: String,
     /// Why the serial number or an ID could not be read. The identity is then unknown.
     pub read_error: Option<String>,
+    /// Whether another device has the same IDs and serial number.
+    pub has_twin: bool,
     vendor: String,
     product: String,
     serial: String,
@@ -34,9 +36,18 @@ pub fn is_device_name(name: &str) -> bool {
 pub fn list() -> Vec<UsbDevice> {
     let names = files::names(BUS).into_iter().filter(|n| is_device_name(n));
     let mut devices: Vec<_> = names.filter_map(|name| UsbDevice::read(&name)).collect();
-    let identities: Vec<_> = devices.iter().map(|d| d.identity_among(&devices)).collect();
-    for (device, identity) in devices.iter_mut().zip(identities) {
-        device.identity = identity;
+    let all_ids: Vec<_> = devices.iter().map(UsbDevice::ids).collect();
+    for (device, own) in devices.iter_mut().zip(&all_ids) {
+        device.has_twin = all_ids.iter().filter(|ids| *ids == own).count() > 1;
+        device.identity = match device.has_twin || is_placeholder(&device.serial) {
+            true => format!(
+                "usb:{}:{}@{}:",
+                device.vendor,
+                device.product,
+                device.port()
+            ),
+            false => format!("usb:{own}:"),
+        };
     }
     devices.sort_by(|a, b| a.identity.cmp(&b.identity));
     devices
@@ -57,29 +68,18 @@ impl UsbDevice {
             product: read("idProduct"),
             serial: read("serial"),
             read_error,
+            has_twin: false,
             identity: String::new(),
             folder,
         })
     }
 
-    fn identity_among(&self, all: &[Self]) -> String {
-        let Self {
-            vendor,
-            product,
-            serial,
-            ..
-        } = self;
-        let twins = (all.iter())
-            .filter(|d| (&d.vendor, &d.product, &d.serial) == (vendor, product, serial));
-        if is_placeholder(serial) || twins.count() > 1 {
-            format!("usb:{vendor}:{product}@{}:", self.port())
-        } else {
-            format!("usb:{vendor}:{product}:{serial}:")
-        }
+    pub fn ids(&self) -> String {
+        format!("{}:{}:{}", self.vendor, self.product, self.serial)
     }
 
     /// The controller, its USB version and the chain of ports. Bus numbers change at a reboot.
-    fn port(&self) -> String {
+    pub fn port(&self) -> String {
         let is_root_hub = |folder: &&str| files::name(folder).starts_with("usb");
         let hub = (ancestors(&self.folder).find(is_root_hub)).unwrap_or(&self.folder);
         let ports = files::name(&self.folder).split_once('-');
@@ -117,11 +117,9 @@ fn is_placeholder(serial: &str) -> bool {
 }
 
 pub fn units(scan: &mut Scan, kind: &str, group: &Group) -> Vec<Unit> {
-    let own_node = [PathMatch::implied(OWN_NODES)];
-    let found = scan.matches_of_each(match group.nodes.as_slice() {
-        [] => &own_node,
-        nodes => nodes,
-    });
+    let bus_node = PathMatch::implied(OWN_NODES);
+    let by_default = group.own_nodes().next().is_none().then_some(&bus_node);
+    let found = scan.matches_of_each(group.own_nodes().chain(by_default));
     let (mut units, mut notes) = (Vec::new(), Vec::new());
     let is_wanted = |device: &&UsbDevice| group.usb.iter().any(|wanted| device.matches(wanted));
     for device in scan.usb_devices().iter().filter(is_wanted) {
@@ -133,8 +131,8 @@ pub fn units(scan: &mut Scan, kind: &str, group: &Group) -> Vec<Unit> {
                 attributes: device.attributes(),
                 ..Unit::default()
             }),
-            Err(pattern) => notes.push(format!(
-                "{kind}: USB device {} is left out: none of its nodes matches {pattern}",
+            Err(cause) => notes.push(format!(
+                "{kind}: USB device {} is left out: {cause}",
                 files::name(&device.folder)
             )),
         }

@@ -2,7 +2,7 @@
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
-use wasdra_sdk::Value;
+use wasdra_sdk::{Value, glob};
 
 /// Reads a key with nothing after it as if it were absent.
 pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
@@ -78,6 +78,38 @@ impl TryFrom<Text> for Class {
         (text.hex_digits().filter(|d| matches!(d.len(), 2 | 4 | 6)))
             .map(Self)
             .ok_or_else(|| format!("{:?} is no class: give 2, 4 or 6 hex digits", text.0))
+    }
+}
+
+/// A PCI address in lower case, in which `*` and `?` may stand for digits.
+#[derive(Deserialize)]
+#[serde(try_from = "Text")]
+pub struct Address(String);
+
+impl TryFrom<Text> for Address {
+    type Error = String;
+
+    fn try_from(Text(text): Text) -> Result<Self, String> {
+        // `lspci` leaves the domain out.
+        let lacks_domain = text.matches(':').count() == 1 && text.find(':') <= Some(2);
+        let domain = if lacks_domain { "0000:" } else { "" };
+        let address = format!("{domain}{text}").to_ascii_lowercase();
+        let is_valid = match address.contains('*') {
+            true => {
+                address.matches(':').count() == 2
+                    && (address.chars()).all(|c| c.is_ascii_hexdigit() || ":.*?".contains(c))
+            }
+            false => crate::pci::is_address(&address.replace('?', "0")),
+        };
+        is_valid.then_some(Self(address)).ok_or_else(|| {
+            format!("{text:?} is no PCI address: write it as in 0000:41:00.0 or 0000:41:*")
+        })
+    }
+}
+
+impl Address {
+    pub fn matches(&self, address: &str) -> bool {
+        glob::matches(&self.0, address)
     }
 }
 

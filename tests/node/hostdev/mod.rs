@@ -2,6 +2,10 @@
 
 mod devices;
 mod features;
+#[allow(dead_code, reason = "the offline tests use the rest")]
+#[path = "../../offline/hostdev/hardware.rs"]
+mod hardware;
+mod restarts;
 
 use serde_json::{Value, json};
 use wasdra_harness::Pod;

@@ -16,7 +16,7 @@ devices:
     nodes: [{path: /dev/ttyUSB*, mountPath: /dev/radio}]
 ";
 
-fn run(node: &Node, settings: &str, api: &str) -> Host {
+pub fn run(node: &Node, settings: &str, api: &str) -> Host {
     let file = node.write("settings.yaml", settings);
     node.run(&[
         "--module",
@@ -28,7 +28,7 @@ fn run(node: &Node, settings: &str, api: &str) -> Host {
     ])
 }
 
-fn wait_devices(node: &Node, count: usize) -> Vec<String> {
+pub fn wait_devices(node: &Node, count: usize) -> Vec<String> {
     wait_for(&format!("{count} devices in the slices"), || {
         Some(node.api.device_names(HOSTDEV)).filter(|names| names.len() == count)
     })

@@ -4,6 +4,8 @@ mod devices;
 #[allow(dead_code, reason = "the guest's unit tests use the rest")]
 mod hardware;
 mod labels;
+mod offers;
+mod restarts;
 mod settings;
 mod topology;
 

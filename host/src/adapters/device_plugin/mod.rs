@@ -3,6 +3,7 @@
 mod allocations;
 mod edits;
 mod offers;
+mod pre_start;
 mod resource;
 mod service;
 

@@ -11,8 +11,8 @@ use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
 use super::allocations::Allocations;
-use super::edits;
 use super::offers::{Offer, Replica};
+use super::{edits, pre_start};
 use crate::adapters::endpoint::EndpointContext;
 use crate::adapters::proto::device_plugin::device_plugin_server::{
     DevicePlugin, DevicePluginServer,
@@ -144,33 +144,15 @@ impl PluginService {
         // The fingerprints are read before the guest runs. If a device changes meanwhile, the record
         // no longer matches it, and `PreStartContainer` refuses the container.
         let replicas = self.replicas(ids)?;
-        let edits = self
+        let allocated = self
             .shared
             .gate
             .claims()
             .allocate(distinct_devices(&replicas))
             .await?;
-        let answer = edits::for_container(edits)?;
-        self.allocations.record(replicas).await?;
+        let answer = edits::for_container(allocated.edits.clone())?;
+        self.allocations.record(replicas, allocated).await?;
         Ok(answer)
-    }
-
-    async fn check_unchanged(&self, ids: &[String]) -> Result<()> {
-        let mut replicas = self.replicas(ids)?;
-        if replicas
-            .iter()
-            .any(|replica| !replica.device.fingerprint.is_empty())
-        {
-            // A container often restarts because its device was replugged, and the file events for
-            // that may not have arrived yet. So the devices are discovered again first.
-            let devices = self.shared.gate.devices();
-            devices.refresh().await;
-            let catalog = devices.catalog();
-            for replica in &mut replicas {
-                replica.device = catalog.device(&replica.device_id)?;
-            }
-        }
-        self.allocations.verify(replicas).await
     }
 }
 
@@ -304,7 +286,11 @@ impl DevicePlugin for PluginService {
         request: Request<DeviceIds>,
     ) -> Result<Response<Empty>, Status> {
         let ids = &request.get_ref().device_ids;
-        let work = async { self.check_unchanged(ids).await.map(|()| Empty {}) };
+        let work = async {
+            let offer = self.offer.borrow().clone();
+            pre_start::check(&self.shared, &self.resource, &offer, ids).await?;
+            Ok(Empty {})
+        };
         let call = (Point::PreStart, "PreStartContainer");
         self.call(call, request.get_ref(), self.devices(ids), work)
             .await

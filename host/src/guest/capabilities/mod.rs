@@ -22,6 +22,7 @@ pub mod log;
 pub mod more_edits;
 pub mod mounts;
 pub mod pci;
+pub mod planned_edits;
 pub mod resume;
 pub mod scene;
 pub mod setup;
@@ -61,7 +62,7 @@ list::capabilities! {
     }
     env: env::Env {}
     device_nodes: device_nodes::DeviceNodes { grant devices: String, }
-    mounts: mounts::Mounts { grant mounts: mounts::MountGrant, backend: mounts::WritableMounts, }
+    mounts: mounts::Mounts { grant mounts: mounts::MountGrant, backend: mounts::WritableMounts, state: mounts::KeepsPaths, }
     hooks: hooks::Hooks { grant hooks: hooks::HookGrant, }
     groups: groups::Groups { grant groups: u32, }
     labels: labels::Labels { grant labels: String, }

@@ -10,6 +10,8 @@ use serde_json::Value;
 
 use super::bindings::{device_types as wit, types};
 use crate::guest::capabilities::claim_state::check_state;
+use crate::guest::capabilities::mounts::repeats_at_each_start;
+use crate::guest::capabilities::planned_edits::leave_out_refused;
 use crate::guest::capabilities::{Call, CompiledGrants, Grants};
 use crate::model::text::{clipped, one_line, quoted};
 use crate::model::{
@@ -60,7 +62,7 @@ pub fn inventory(
     limits: &Limits,
 ) -> Result<Inventory> {
     let mut json = JsonReader::new(limits);
-    let mut pools = Vec::new();
+    let (mut pools, mut left_out) = (Vec::new(), Vec::new());
     for pool in std::mem::take(&mut answer.pools) {
         let name = if pool.name.is_empty() {
             node_name.to_owned()
@@ -74,11 +76,13 @@ pub fn inventory(
             .devices
             .into_iter()
             .map(|found| device(found, &mut json).map(Arc::new));
-        pools.push(Pool {
+        let mut pool = Pool {
             name,
             published,
             devices: devices.collect::<Result<_>>()?,
-        });
+        };
+        left_out.extend(leave_out_refused(&mut pool, call)?);
+        pools.push(pool);
     }
 
     ensure!(
@@ -87,9 +91,7 @@ pub fn inventory(
     );
     let mut inventory = Inventory {
         pools,
-        notes: answer
-            .notes
-            .iter()
+        notes: (left_out.iter().chain(&answer.notes))
             .take(MAX_NOTES)
             .map(|note| text(note, MAX_TEXT_BYTES))
             .collect(),
@@ -155,6 +157,10 @@ pub fn prepared(
     limits: &Limits,
 ) -> Result<(Prepared, Option<String>)> {
     let mut json = JsonReader::new(limits);
+    answer.state.as_deref().map_or(Ok(()), check_state)?;
+    if answer.state.as_deref().is_some_and(repeats_at_each_start) {
+        call.judge_at_each_start();
+    }
     let mut devices = vec![None; device_count];
     for wit::PreparedDevice {
         index,
@@ -172,7 +178,7 @@ pub fn prepared(
             status: status.with_context(|| format!("the status of device {index}"))?,
         });
     }
-    answer.state.as_deref().map_or(Ok(()), check_state)?;
+
     let prepared = Prepared {
         devices: devices.into_iter().map(Option::unwrap_or_default).collect(),
         edits: call.accept_edits(None, &answer.edits)?,

@@ -2,8 +2,10 @@
 
 #[path = "../../../../tests/offline/hostdev/hardware.rs"]
 mod hardware;
+mod links;
 mod paths;
 mod pci;
+mod restarts;
 mod settings;
 mod usb;
 

@@ -223,3 +223,32 @@ fn a_match_that_two_groups_find_is_offered_once() {
     let inventory = host.discover().unwrap();
     assert_eq!((inventory.devices().count(), inventory.notes.len()), (1, 1));
 }
+
+#[test]
+fn under_the_device_plugin_api_a_note_says_who_can_open_a_node() {
+    tree_with(&[
+        "fuse", "kvm", "kmsg", "video0", "video1", "video2", "video3",
+    ])
+    .mode("/dev/fuse", 0o666)
+    .mode("/dev/kmsg", 0o644)
+    .owner("/dev/kvm", 0, 36);
+    let groups = [("fuse", "rw"), ("kvm", "rw"), ("kmsg", "r"), ("video*", "rw")].map(|(name, letters)| {
+        json!({"paths": [{"path": format!("/dev/{name}"), "permissions": letters}]})
+    });
+    let mut host = Host::new(json!({"devices": [{"name": "x", "groups": groups}]})).unwrap();
+    assert!(host.discover().unwrap().notes.is_empty());
+
+    host.context.api = Api::DevicePlugin;
+    let notes = host.discover().unwrap().notes;
+    let expected = [
+        "x: only root can open /dev/video0, /dev/video1, /dev/video2 and 1 more",
+        "x: only root and group 36 can open /dev/kvm",
+    ];
+    assert_eq!(
+        notes
+            .iter()
+            .flat_map(|note| note.split(';').next())
+            .collect::<Vec<_>>(),
+        expected
+    );
+}

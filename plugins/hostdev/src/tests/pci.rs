@@ -35,6 +35,7 @@ fn an_iommu_group_is_one_device() {
         "driver": {"string": "vfio-pci"},
         "iommuGroup": {"int": 7},
         "numaNode": {"int": 1},
+        "resource.kubernetes.io/numaNode": {"int": 1},
         "resource.kubernetes.io/pcieRoot": {"string": "pci0000:40"},
         "resource.kubernetes.io/pciBusID": {"string": "0000:41:00.0"},
     });
@@ -136,4 +137,85 @@ fn a_neighbour_whose_driver_cannot_be_read_keeps_the_group_back() {
         "{:?}",
         inventory.notes
     );
+}
+
+#[test]
+fn a_shared_node_goes_with_every_match() {
+    let gpu = |address, n| {
+        let (below, name) = (format!("drm/renderD{n}"), format!("dri/renderD{n}"));
+        pci(address, "1002:744c", "030000").node(&below, &name, 226, n)
+    };
+    let tree = machine(&[gpu("0000:41:00.0", 128), gpu("0000:42:00.0", 129)]);
+    let with_kfd = |shared| {
+        let nodes = json!([{"path": "/dev/dri/renderD*", "mountPath": "/gpu"}, {"path": "/dev/kfd", "shared": shared}]);
+        host(json!({"pci": [{"vendor": 1002}], "nodes": nodes}))
+    };
+    let note = |host: Host| {
+        assert!(names(&host).is_empty());
+        host.discover().unwrap().notes.remove(0)
+    };
+    assert!(note(with_kfd(true)).ends_with("nothing matches its shared /dev/kfd"));
+
+    tree.char_device("/dev/kfd", 235, 0);
+    assert!(note(with_kfd(false)).ends_with("set `shared: true`"));
+    let expected = [128, 129].map(|n| format!("/dev/dri/renderD{n}:/gpu /dev/kfd:/dev/kfd"));
+    assert_eq!(offered(&mut with_kfd(true)), expected);
+    assert_eq!(
+        devices(&with_kfd(true))[0].hardware,
+        ["/dev/dri/renderD128"]
+    );
+
+    card("vfio-pci", "").char_device("/dev/vhost-net", 10, 238);
+    let nodes = json!([{"path": "/dev/vhost-net", "shared": true}]);
+    let given = offered(&mut host(json!({"pci": [{"class": "03"}], "nodes": nodes})));
+    let all = ["vfio/7", "vfio/vfio", "vhost-net"].map(|name| format!("/dev/{name}:/dev/{name}"));
+    assert_eq!(given, [all.join(" ")]);
+}
+
+#[test]
+fn a_match_is_narrowed_by_its_address_or_its_parents() {
+    let function = |address, group, parent: &str| {
+        let function = pci(address, "8086:10ca", "020000").bound_to("vfio-pci");
+        let (link, parent) = (
+            format!("{}/physfn", function.folder),
+            pci(parent, "8086:10c9", "020000"),
+        );
+        let group_node = format!("vfio/{group}");
+        (function.in_iommu_group(group).link(&link, &parent.folder)).bare_node(
+            &group_node,
+            243,
+            group,
+        )
+    };
+    machine(&[
+        function("0000:41:10.0", 1, "0000:41:00.0"),
+        function("0000:41:10.1", 2, "0000:41:00.1"),
+        function("0000:4a:10.0", 3, "0000:4a:00.0"),
+        vfio_nodes(9),
+    ]);
+    for (wanted, groups) in [
+        (json!({"address": "0000:41:10.1"}), json!([2])),
+        (json!({"address": "4A:10.0"}), json!([3])),
+        (json!({"address": "0000:41:*"}), json!([1, 2])),
+        (json!({"parent": "41:00.0"}), json!([1])),
+        (
+            json!({"parent": "0000:4?:00.0", "vendor": 8086}),
+            json!([1, 3]),
+        ),
+        (
+            json!({"parent": "41:00.0", "address": "41:10.1"}),
+            json!([]),
+        ),
+    ] {
+        let found = devices(&host(json!({"pci": [wanted]})));
+        let found: Vec<_> = found
+            .iter()
+            .map(|d| d.attribute_value("iommuGroup"))
+            .collect();
+        assert_eq!(json!(found), groups, "{wanted}");
+    }
+    let last = devices(&host(json!({"pci": [{"class": "02"}]})))
+        .pop()
+        .unwrap();
+    assert_eq!(last.attribute_value("parent"), Some(&json!("0000:4a:00.0")));
 }

@@ -87,6 +87,16 @@ fn a_bad_setting_is_named_by_its_field() {
             ".usb[0].vendor",
         ),
         (json!({"usb": [{"vendor": "0403"}]}), ".usb[0]"),
+        (path("shared", "yes"), ".paths[0].shared"),
+        (
+            json!({"paths": [{"path": "/dev/kfd", "shared": true}]}),
+            ".paths[0].shared",
+        ),
+        (
+            json!({"pci": [{"address": "0000:41:00"}]}),
+            ".pci[0].address",
+        ),
+        (json!({"pci": [{"parent": "eth*"}]}), ".pci[0].parent"),
         (json!({"pci": [{}]}), ".pci[0]"),
         (json!({"pci": [{"class": 300}]}), ".pci[0].class"),
     ] {

@@ -108,6 +108,7 @@ fn attributes_say_what_the_adapter_is_and_where() {
         "modelName": {"string": "FT232R USB UART"},
         "serial": {"string": "é".repeat(32)},
         "numaNode": {"int": 0},
+        "resource.kubernetes.io/numaNode": {"int": 0},
         "resource.kubernetes.io/pcieRoot": {"string": "pci0000:00"},
     });
     assert_eq!(device.published["attributes"], expected);

@@ -149,8 +149,14 @@ fn a_device_plugins_allocation_still_tells_whether_its_device_changed() {
         upgraded.node.start_kubelet();
         record::write_stand_ins(&upgraded.node, 230);
         host.restart();
-        let refusal = format!("{:#}", pre_start().unwrap_err());
-        assert!(refusal.contains("has changed"), "{refusal}");
+        // New device numbers are harmless, but a release that kept only a fingerprint cannot tell.
+        let records = files_below(&upgraded.node.ledger("plugin.example.com"));
+        let kept_answer = (records.iter()).any(|file| file.to_string_lossy().ends_with("@answer"));
+        let outcome = format!("{:?}", pre_start());
+        assert!(
+            outcome.contains(if kept_answer { "Ok" } else { "has changed" }),
+            "{outcome}"
+        );
     }
 }
 

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::mounts::resolve_source;
-use super::paths::{PathSet, container_path, join_path};
+use super::files::Files;
+use super::mounts::{containers_can_write_within, resolve_source};
+use super::paths::{PathSet, container_path};
 use super::{Additions, Call, Capability, Grants};
 use crate::guest::runtime::bindings::{device_types as wit, types};
 use crate::model::text::quoted;
@@ -52,7 +53,17 @@ impl DeviceNodes {
         call: &Call,
     ) -> Result<DeviceNode> {
         let source = resolve_source(&node.path, "`devices`", &self.0, call)?;
-        ensure!(source.is_device, "it is not a device node");
+        if source.is_folder && call.keeps_paths() {
+            // The runtime gives the container every device node below it.
+            Files::new(call)?.refuse_if_protected_below(&source.place)?;
+            ensure!(
+                !containers_can_write_within(&source.place.path, call),
+                "it is a folder with a writable mount at or below it, where a container could make \
+                 device nodes of its own"
+            );
+        } else {
+            ensure!(source.is_device, "it is not a device node");
+        }
         let asked = node.permissions.as_deref().unwrap_or("rwm");
         ensure!(
             !asked.is_empty() && asked.chars().all(|letter| "rwm".contains(letter)),
@@ -75,7 +86,7 @@ impl DeviceNodes {
                 .retain(|grant| !source.place.is_named_by(grant))
         });
         Ok(DeviceNode {
-            path: join_path(&source.place.path),
+            path: source.path_for_runtime(&node.path, call)?,
             container_path: container_path(node.container_path.as_ref().unwrap_or(&node.path))?,
             permissions: "rwm"
                 .chars()

@@ -1,5 +1,6 @@
 //! Decides whether a call may reach a path.
 
+use std::cell::Cell;
 use std::io;
 
 use rustix::io::Errno;
@@ -153,6 +154,35 @@ impl<'a> Files<'a> {
             ),
             false => format!("no {grant} grant covers it"),
         }))
+    }
+
+    /// Whether the way to where `path` leads takes a name from a folder that passes `test`.
+    pub fn passes_through(
+        &self,
+        path: &str,
+        test: impl Fn(&[String]) -> bool,
+    ) -> Result<bool, FileError> {
+        struct Lookout<F>(F);
+
+        impl<F: Fn(&[String])> Guard for Lookout<F> {
+            fn check(
+                &self,
+                path: &[String],
+                _: Option<&cap_std::fs::Metadata>,
+            ) -> Result<(), FileError> {
+                self.0(path);
+                Ok(())
+            }
+        }
+
+        let passed = Cell::new(false);
+        let lookout = Lookout(|path: &[String]| {
+            if path.split_last().is_some_and(|(_, folder)| test(folder)) {
+                passed.set(true);
+            }
+        });
+        walk(&self.tree.on_disk().folder, path, true, &lookout)?;
+        Ok(passed.get())
     }
 
     /// The model of the kernel, if the tree is one that reacts.

@@ -49,6 +49,11 @@ impl WritableMounts {
         let counts = lock(&self.0);
         (0..=path.len()).any(|depth| counts.contains_key(&path[..depth]))
     }
+
+    /// Whether `folder` is a held mount, or lies above one.
+    pub fn lie_below(&self, folder: &[String]) -> bool {
+        lock(&self.0).keys().any(|held| held.starts_with(folder))
+    }
 }
 
 impl Drop for HeldMounts {

@@ -1,17 +1,19 @@
 //! Bind mounts in containers, under the `mounts` grant.
 //!
 //! The container runtime opens a mount's source long after the host has checked it, and follows
-//! links. So it is handed resolved paths, and none in which a container could plant a link by then.
+//! links. So it is handed no path in which a container could plant a link by then.
 
+mod as_written;
 mod held;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
+pub use as_written::{KeepsPaths, repeats_at_each_start};
 pub use held::{HeldMounts, WritableMounts};
 
 use super::files::{Files, Place};
-use super::paths::{PathSet, container_path, join_path};
+use super::paths::{PathSet, container_path};
 use super::{Additions, Call, Capability, Grants};
 use crate::guest::runtime::bindings::node::FileKind;
 use crate::guest::runtime::bindings::{device_types as wit, types};
@@ -109,19 +111,18 @@ impl Mounts {
         } else {
             "`mounts`"
         };
-        let Source {
-            place, is_device, ..
-        } = resolve_source(&mount.path, grant, self.paths(writable), call)?;
-        Files::new(call)?.refuse_if_protected_below(&place)?;
+        let source = resolve_source(&mount.path, grant, self.paths(writable), call)?;
+        let place = &source.place;
+        Files::new(call)?.refuse_if_protected_below(place)?;
         ensure!(
-            !is_device,
+            !source.is_device,
             "it is a device node; pass it as one, under a `devices` grant"
         );
         let is_used =
             |grant: &MountGrant| grant.writable == writable && place.is_named_by(&grant.path);
         call.mark_used(|grants| grants.mounts.retain(|grant| !is_used(grant)));
         Ok(Mount {
-            path: join_path(&place.path),
+            path: source.path_for_runtime(&mount.path, call)?,
             container_path: container_path(&mount.container_path)?,
             writable,
             options,
@@ -141,6 +142,7 @@ fn mountable(grants: &Grants, writable: bool) -> impl Iterator<Item = &String> {
 pub(super) struct Source {
     pub place: Place,
     pub is_device: bool,
+    pub is_folder: bool,
     pub gid: u32,
 }
 
@@ -172,6 +174,7 @@ pub(super) fn resolve_source(
     Ok(Source {
         place,
         is_device,
+        is_folder: matches!(found.kind, FileKind::Directory),
         gid: found.gid,
     })
 }
@@ -181,11 +184,25 @@ pub(super) fn containers_can_write(path: &[String], call: &Call) -> bool {
     is_granted_writable(path, call) || is_held_writable(path, call)
 }
 
+/// Like [`containers_can_write`], for `folder` or anything below it.
+pub(super) fn containers_can_write_within(folder: &[String], call: &Call) -> bool {
+    containers_can_write(folder, call)
+        || (call.environment).any_driver(|grants| grants.mounts.writable.has_match_below(folder))
+        || call.environment.backends.mounts.lie_below(folder)
+}
+
 fn is_granted_writable(path: &[String], call: &Call) -> bool {
-    call.environment
-        .any_driver(|grants| grants.mounts.writable.covers(path))
+    !has_only_kernel_names(path)
+        && (call.environment).any_driver(|grants| grants.mounts.writable.covers(path))
 }
 
 fn is_held_writable(path: &[String], call: &Call) -> bool {
-    call.environment.backends.mounts.cover(path)
+    !has_only_kernel_names(path) && call.environment.backends.mounts.cover(path)
+}
+
+/// In sysfs a container can change what a file holds, but can neither make nor rename one. Other
+/// folders of `/sys`, such as `fs`, hold file systems in which it can.
+fn has_only_kernel_names(path: &[String]) -> bool {
+    matches!(path, [sys, folder, ..]
+        if sys == "sys" && ["block", "bus", "class", "dev", "devices"].contains(&folder.as_str()))
 }
