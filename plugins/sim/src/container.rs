@@ -97,11 +97,9 @@ fn variables(held: &AllocatedDevice, api: Api) -> Result<Edits> {
         let name = format!("{variable}_CONSUMED_{}", names::env_name(capacity));
         edits = edits.env(name, amount.as_str().unwrap_or_default());
     }
-    for (source, prefix) in [
-        (ConfigSource::Class, "admin"),
-        (ConfigSource::Claim, "user"),
-    ] {
-        let variables = parameters::variables(prefix, &held.config_from(source)?);
+    for source in [ConfigSource::Class, ConfigSource::Claim] {
+        let variables =
+            parameters::variables(parameters::prefix(source), &held.config_from(source)?);
         let of_request = |e: Error| e.context(format!("parameters of request {}", held.request));
         for (name, value) in variables.map_err(of_request)? {
             edits = edits.env(name, value);

@@ -66,6 +66,12 @@ impl Driver for Sim {
     }
 }
 
+impl Validate for Sim {
+    fn validate(&self, config: &wasdra_sdk::Config) -> Result<()> {
+        parameters::check(config)
+    }
+}
+
 impl Sim {
     /// The driver whose presets all the devices are, so that selectors written for it match.
     fn vendors_driver(&self) -> Option<&'static str> {
@@ -85,3 +91,4 @@ impl Sim {
 }
 
 export!(Sim as Driver);
+export_validate!(Sim);

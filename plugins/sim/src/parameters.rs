@@ -2,10 +2,28 @@
 
 use std::collections::BTreeMap;
 
+use wasdra_sdk::Config;
 use wasdra_sdk::prelude::*;
 
 /// Each variable repeats the keys above it, so long names could multiply the parameters' size.
 const MAX_NAME_BYTES: usize = 256;
+
+/// How the variables for parameters from this source begin.
+pub fn prefix(source: ConfigSource) -> &'static str {
+    match source {
+        ConfigSource::Class => "admin",
+        ConfigSource::Claim => "user",
+    }
+}
+
+/// Refuses an entry that makes no variables, even before it is merged with any other.
+pub fn check(config: &Config) -> Result<()> {
+    let Value::Object(mut parameters) = config.parameters.clone() else {
+        bail!("expected an object");
+    };
+    parameters.retain(|key, _| key != "apiVersion" && key != "kind");
+    variables(prefix(config.source), &parameters).map(drop)
+}
 
 /// A variable for each value at any depth, named `prefix` and the keys that lead to it.
 pub fn variables(prefix: &str, parameters: &Object) -> Result<BTreeMap<String, String>> {

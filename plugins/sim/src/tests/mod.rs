@@ -144,7 +144,10 @@ fn parameters_that_make_no_variables_fail_the_claim() {
         json!({ "a": { "b": 1 }, "a-b": 2 }),
         json!({ "k".repeat(300): 1 }),
     );
+    let good = json!({ "kind": "Config", "a": { "b": 1 } });
+    host.validate(ConfigSource::Claim, good).unwrap();
     for bad in [clashing, long, json!([1]), json!(null)] {
+        host.validate(ConfigSource::Claim, bad.clone()).unwrap_err();
         let claim = host.claim(&["gpu-0"]).unwrap();
         let error = host.prepare(&claim.with_config(ConfigSource::Claim, bad));
         assert!(
