@@ -4,6 +4,7 @@ mod apply;
 mod backend;
 mod commands;
 pub mod config;
+mod first_load;
 mod gauges;
 pub mod labels;
 mod options;

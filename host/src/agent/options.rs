@@ -33,7 +33,7 @@ pub struct AgentOptions {
     pub pod_uid: Option<PodUid>,
     /// Whether a device plugin waits for older hosts of its driver to stop.
     pub device_plugin_standby: bool,
-    /// Whether the host is ready only while every entry of the config is in force.
+    /// Whether the host is ready only once all of its config has loaded.
     pub strict_readiness: bool,
     pub allow_faults: bool,
     /// Files of public keys. If there are any, a module runs only if one of them has signed it.

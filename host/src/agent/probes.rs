@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Agent;
 use crate::observe::{DriverGauges, Observed};
 use crate::os::mounts::Mounts;
-use crate::os::sync::blocking;
+use crate::os::sync::{blocking, lock};
 
 const MOUNT_CHECK: Duration = Duration::from_secs(10);
 
@@ -51,6 +51,8 @@ impl Observed for Agent {
     /// A rollout must not count a host as ready while a driver of its config runs in no version.
     /// Under strict readiness, a last good version does not count either.
     fn not_ready(&self) -> Vec<String> {
+        // A DaemonSet replaces a pod that is not ready without surge, so a label must not cause that.
+        let is_strict = self.options.strict_readiness && !lock(&self.wanted).was_in_force;
         let mut reasons = Vec::new();
         for entry in self.progress() {
             let runs = entry.is_policy
@@ -58,8 +60,7 @@ impl Observed for Agent {
                     .name
                     .as_ref()
                     .is_some_and(|name| self.find(name).is_some());
-            let is_in_force = !entry.is_loading && !entry.has_failed();
-            if !runs || (self.options.strict_readiness && !is_in_force) {
+            if !runs || (is_strict && !entry.is_in_force()) {
                 let state = if entry.is_loading {
                     "is still loading"
                 } else {

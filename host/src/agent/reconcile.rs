@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use tokio::time::{Instant, timeout, timeout_at};
+use anyhow::{Result, anyhow, ensure};
+use tokio::time::timeout;
 
 use super::Agent;
 use super::config::{Config, DriverEntry, PolicyEntry};
@@ -21,10 +21,6 @@ use crate::os::backoff::Backoff;
 use crate::os::sync::lock;
 use crate::os::tasks::{self, Task};
 
-/// At the start, how long a driver that has loaded waits for the others, and for the policy whose
-/// faults it should meet from its first call.
-const WAIT_FOR_DRIVERS: Duration = Duration::from_secs(1);
-const WAIT_FOR_POLICY: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_secs(20);
 /// Another entry of the same config may be about to give up the device that two drivers offer.
 const RETRY_AFTER_OVERLAP: Duration = Duration::from_secs(1);
@@ -38,6 +34,8 @@ pub(super) struct Wanted {
     pub placing: Placing,
     workers: Vec<Worker>,
     is_reloading: bool,
+    /// Whether all of this config was in force before the Node's labels changed.
+    pub was_in_force: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -65,19 +63,19 @@ pub(super) struct Progress {
     /// The entry's `sha256`.
     pub pin: Option<Digest>,
     pub is_loading: bool,
-    failure: Option<Failure>,
+    pub failure: Option<Failure>,
 }
 
 impl Progress {
-    pub fn has_failed(&self) -> bool {
-        self.failure.is_some()
+    pub fn is_in_force(&self) -> bool {
+        !self.is_loading && self.failure.is_none()
     }
 }
 
 #[derive(Clone)]
-struct Failure {
-    message: String,
-    is_overlap: bool,
+pub(super) struct Failure {
+    pub message: String,
+    pub is_overlap: bool,
 }
 
 impl Agent {
@@ -100,6 +98,8 @@ impl Agent {
                 wanted.placing.log(node);
             }
             let mut earlier = std::mem::take(&mut wanted.workers);
+            let is_in_force = (earlier.iter()).all(|worker| lock(&worker.progress).is_in_force());
+            wanted.was_in_force = !is_saved && (wanted.was_in_force || is_in_force);
             if is_saved {
                 // In this order, since a worker that is woken may be done at once.
                 earlier
@@ -117,44 +117,6 @@ impl Agent {
             }
         }
         self.note_progress();
-    }
-
-    /// Waits for the config to load, and binds nothing, so that bad input ends the host before a
-    /// socket appears. Under a config file, one driver that runs is enough: the file can be mended
-    /// while the host runs, and a slow entry follows later.
-    pub async fn loaded(self: &Arc<Self>) -> Result<()> {
-        let is_mendable = self.options.instance.is_some() || self.backend.is_publisher();
-        let can_go_on = || is_mendable && !self.drivers().is_empty();
-        let (mut progressed, mut first_ran) = (self.progressed.subscribe(), None);
-        while let Some(loading) = self.progress().into_iter().find(|entry| entry.is_loading) {
-            let patience = if loading.is_policy {
-                WAIT_FOR_POLICY
-            } else {
-                WAIT_FOR_DRIVERS
-            };
-            if !can_go_on() {
-                progressed.changed().await?;
-            } else if timeout_at(
-                *first_ran.get_or_insert_with(Instant::now) + patience,
-                progressed.changed(),
-            )
-            .await
-            .is_err()
-            {
-                if !self.may_offer_held_devices().await {
-                    break;
-                }
-                first_ran = None;
-            }
-        }
-        let mut failures = self
-            .progress()
-            .into_iter()
-            .filter_map(|entry| entry.failure);
-        match failures.find(|failure| failure.is_overlap || !can_go_on()) {
-            Some(fatal) => bail!(fatal.message),
-            None => Ok(()),
-        }
     }
 
     pub(super) fn progress(&self) -> Vec<Progress> {

@@ -42,7 +42,7 @@ pub struct HostArgs {
     )]
     pub config_copy: Option<PathBuf>,
 
-    /// Fail /readyz while an entry of the config is not in force, even if its last good version runs
+    /// Fail /readyz until all of the config has loaded, even if last good versions run
     #[arg(long, env = "WASDRA_STRICT_READINESS", value_parser = BoolishValueParser::new())]
     pub strict_readiness: bool,
 

@@ -150,6 +150,11 @@ fn a_bad_config_stops_at_the_first_node(release: &Release, nodes: &[Node; 2]) {
     });
     let (ready, stuck): (Vec<_>, Vec<_>) = release.pods("node").into_iter().partition(is_ready);
     assert_eq!((uids(&ready), stuck.len()), (good_pods.clone(), 1));
+    let pod = nodes[0].pod_path(stuck[0]["metadata"]["name"].as_str().unwrap());
+    wait_until("only the config keeps the new pod from being ready", || {
+        let (_, reasons) = nodes[0].request("GET", &format!("{pod}:8080/proxy/readyz"), None);
+        reasons.trim() == "builtin:sim did not load"
+    });
     assert!(release.config_maps().is_superset(&good_maps));
     wait_counts(nodes, [4, 4]);
 

@@ -53,7 +53,13 @@ fn under_strict_readiness_a_last_good_version_serves_but_is_not_ready() {
     mended["policy"] = json!({"module": "builtin:absent"});
     write(&node, "new.json", mended);
     wait_only_reason("policy did not load");
-    write(&node, "new.json", sim(json!({"count": 3})));
+    let mut mended = sim(json!({"count": 3}));
+    mended["drivers"][0]["overrides"] =
+        json!([{"nodeSelector": {"a": "b"}, "settings": {"cuont": 3}}]);
+    write(&node, "new.json", mended);
+    port.wait_ready();
+    set_labels(&node, json!({"a": "b"}));
+    new.wait_for_log("overrides[0].settings");
     port.wait_ready();
 
     write(&node, "old.json", sim(json!({"cuont": 3})));
