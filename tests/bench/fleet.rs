@@ -21,11 +21,14 @@ const AT_ONCE: usize = 32;
 /// The settings of `builtin:sim`, and how many devices they give a node.
 pub struct Hardware(&'static str, usize);
 
-pub const GPUS: Hardware = Hardware(r#"{"count": 8}"#, 8);
+pub const GPUS: Hardware = Hardware(r#"{"preset": "h100", "count": 8, "partitions": 0}"#, 8);
 pub const PARTITIONED: Hardware = Hardware(
     r#"{"count": 8, "partitions": 18, "capacity": {"memory": "72Gi"}}"#,
     152,
 );
+
+/// Every MIG device of eight H100s.
+pub const H100: Hardware = Hardware(r#"{"preset": "h100", "count": 8}"#, 208);
 
 pub async fn nodes(api: &Api, count: usize, hardware: Hardware) -> Result<()> {
     const MINUTE: Duration = Duration::from_secs(60);
@@ -154,6 +157,14 @@ pub async fn pods(api: &Api) -> Result<()> {
     );
     print("  resident memory (MB)", fleet.megabytes("VmRSS")?);
 
+    let log = fs::read_to_string("fleet.log")?;
+    let warnings: Vec<_> = log.lines().filter(|line| line.contains("WARN")).collect();
+    println!(
+        "  {} warnings in the fleet's log; the first: {:?}",
+        warnings.len(),
+        warnings.first()
+    );
+
     let began = Instant::now();
     api.send("DELETE", PODS, None).await?;
     wait_for_no_pod(api, "").await?;
@@ -183,7 +194,7 @@ async fn wait_for_no_pod(api: &Api, selector: &str) -> Result<()> {
 async fn start(count: usize, hardware: &Hardware) -> Result<(Running, Duration)> {
     let start = async |count: usize| {
         let command = format!(
-            r#""${BINARY_VARIABLE}" fleet --nodes {count} --cache-dir /run/fleet-cache --module builtin:sim --settings-json '{}'"#,
+            r#""${BINARY_VARIABLE}" fleet --nodes {count} --cache-dir /run/fleet-cache --module builtin:sim --driver-name {DRIVER} --settings-json '{}'"#,
             hardware.0
         );
         let began = Instant::now();

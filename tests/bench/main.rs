@@ -39,7 +39,7 @@ struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "calls,policy,idle,reactions,growth,hosts,fleet200,fleet1000,fleet-mig,fleet-pods"
+        default_value = "calls,policy,idle,reactions,growth,hosts,fleet200,fleet1000,fleet-mig,fleet-h100,fleet-pods"
     )]
     parts: Vec<Part>,
     /// Prepares and unprepares over which memory must stay flat
@@ -75,6 +75,8 @@ enum Part {
     Fleet1000,
     /// `wasdra fleet` with 200 nodes of 152 devices
     FleetMig,
+    /// `wasdra fleet` with 200 nodes of eight H100s and all their MIG devices
+    FleetH100,
     /// Pods through the real scheduler onto `wasdra fleet`
     FleetPods,
 }
@@ -94,7 +96,9 @@ impl Part {
                     .fold(Node::options(), unlimited)
                     .start();
             }
-            Self::FleetMig => Node::options().gates(&["DRAPartitionableDevices"]).start(),
+            Self::FleetMig | Self::FleetH100 => {
+                Node::options().gates(&["DRAPartitionableDevices"]).start()
+            }
             _ => Node::start(),
         };
         // The claims are allocated by hand, and these two would only add noise by watching them.
@@ -156,6 +160,7 @@ async fn measure(part: Part, options: &Options) -> Result<()> {
         Part::Fleet200 => fleet::nodes(&api, 200, fleet::GPUS).await,
         Part::Fleet1000 => fleet::nodes(&api, 1000, fleet::GPUS).await,
         Part::FleetMig => fleet::nodes(&api, 200, fleet::PARTITIONED).await,
+        Part::FleetH100 => fleet::nodes(&api, 200, fleet::H100).await,
         Part::FleetPods => fleet::pods(&api).await,
     }
 }

@@ -13,7 +13,7 @@ impl Claims {
     pub fn held_partitions(&self) -> HeldDevices {
         let records = self.ledger.all();
         (records.iter().flat_map(|record| uses(&record.bound)))
-            .filter(|(_, device)| device.published.contains_key("consumesCounters"))
+            .filter(|(_, device)| !device.published.field("consumesCounters").is_null())
             .map(|(allocation, device)| (allocation.device.clone(), device.clone()))
             .collect()
     }

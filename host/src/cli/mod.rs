@@ -74,7 +74,7 @@ enum Command {
 
 /// Runs the command named in the process's arguments.
 pub fn main() -> ExitCode {
-    share_one_heap();
+    crate::os::heap::share_one_heap();
     let cli = match remote::is_kubectl_plugin() {
         // clap calls the program by its first argument.
         true => Cli::parse_from(
@@ -90,16 +90,6 @@ pub fn main() -> ExitCode {
         writeln!(std::io::stderr(), "error: {message}").ok();
         ExitCode::FAILURE
     })
-}
-
-/// glibc would give each thread a heap of its own, and keep them all after a burst of calls.
-fn share_one_heap() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[allow(unsafe_code, reason = "the allocator has no safe interface")]
-    // SAFETY: no other thread runs yet, and the call takes two plain numbers.
-    unsafe {
-        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
-    }
 }
 
 fn run_to_end(Cli { command, logging }: Cli) -> anyhow::Result<ExitCode> {

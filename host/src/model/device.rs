@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::JsonObject;
+use super::{DeviceFields, JsonObject};
 
 /// The kubelet API through which a driver offers its devices.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ pub enum Health {
 pub struct Device {
     pub name: String,
     /// A `resource.k8s.io/v1` Device without its name.
-    pub published: JsonObject,
+    pub published: DeviceFields,
     pub health: Health,
     pub health_message: String,
     pub group: String,
@@ -65,7 +65,7 @@ pub struct Device {
 impl Device {
     /// Whether the guest declared that several claims may hold the device at once.
     pub fn allows_sharing(&self) -> bool {
-        self.published.get("allowMultipleAllocations") == Some(&true.into())
+        *self.published.field("allowMultipleAllocations") == true
     }
 }
 

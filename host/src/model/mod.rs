@@ -2,6 +2,7 @@
 
 mod claim;
 mod device;
+mod device_fields;
 pub mod document;
 mod edits;
 mod facts;
@@ -18,6 +19,7 @@ pub mod text;
 
 pub use claim::*;
 pub use device::*;
+pub use device_fields::DeviceFields;
 pub use edits::*;
 pub use facts::*;
 pub use inventory_check::{check_inventory, check_whole_number_policies};

@@ -37,7 +37,8 @@ impl Partitions {
         let (mut pools, mut known_groups) = (HashMap::new(), HashMap::new());
         for (position, pool, device) in devices {
             let (mut amounts, mut sets) = (Amounts::new(), Vec::new());
-            for (set, consumed) in consumption(device) {
+            let consumes = device.published.field("consumesCounters");
+            for (set, consumed) in named(Some(&consumes), "counterSet") {
                 let known = (pools.entry(&pool.name)).or_insert_with(|| this.add_sets_of(pool));
                 let Some((set, indexes)) = known.get(set) else {
                     continue;
@@ -154,9 +155,12 @@ impl Partitions {
     }
 }
 
-/// The name of each counter set that the device draws on, with its entry in `consumesCounters`.
-pub fn consumption(device: &Device) -> impl Iterator<Item = (&str, &Value)> {
-    named(device.published.get("consumesCounters"), "counterSet")
+/// The names of the counter sets that the device draws on.
+pub fn counter_sets_of(device: &Device) -> Vec<String> {
+    let consumes = device.published.field("consumesCounters");
+    named(Some(&consumes), "counterSet")
+        .map(|(set, _)| set.to_owned())
+        .collect()
 }
 
 fn named<'a>(

@@ -2,6 +2,7 @@
 
 pub mod backoff;
 pub mod folder;
+pub mod heap;
 pub mod mounts;
 pub mod named_locks;
 pub mod socket;

@@ -90,7 +90,7 @@ impl Demo<'_> {
         let inventory = self.node.agent().driver(None)?.offered();
         let mut ids = Vec::new();
         for (id, device) in inventory.devices() {
-            let published = Value::from(device.published.clone());
+            let published = Value::from(device.published.read().into_owned());
             let model = text(&published["attributes"]["model"]["string"]);
             let memory = text(&published["capacity"]["memory"]["value"]);
             self.print(&format!("   {}  model={model}  memory={memory}", id.name))?;

@@ -199,8 +199,8 @@ impl MetadataFiles {
             let id = &claim.allocations[position].device;
             let mut device = json!({"driver": self.driver, "pool": id.pool, "name": id.name});
             let status = record.prepared.devices[position].status.as_ref();
-            let published = Some(&record.bound.devices[position].published);
-            for (key, source) in [("attributes", published), ("networkData", status)] {
+            let published = record.bound.devices[position].published.read();
+            for (key, source) in [("attributes", Some(&*published)), ("networkData", status)] {
                 if let Some(value) = source.and_then(|fields| fields.get(key)) {
                     device[key] = value.clone();
                 }

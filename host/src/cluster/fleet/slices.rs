@@ -1,11 +1,11 @@
 //! Hands the events of one watch of all slices to the publishers that they concern.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use futures::stream::{self, BoxStream, StreamExt};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::reflector::Store;
@@ -19,13 +19,27 @@ use crate::os::sync::lock;
 pub const RELISTED: &str = "RELISTED";
 /// A publisher that falls further behind lists its slices again.
 const MAX_QUEUED_EVENTS: usize = 64;
+/// A publisher that plans and writes takes a thread, and holds its slices several times over. After
+/// a wipe or a new config, all nodes would do that at once.
+const ROUNDS_AT_ONCE: usize = 16;
 
 /// A node and a driver.
 type Owner = (String, String);
 
 /// It keeps only the slices' names, since each publisher has a cache of its own.
-#[derive(Default)]
-pub struct SliceRouter(Mutex<HashMap<Owner, Route>>);
+pub struct SliceRouter {
+    routes: Mutex<HashMap<Owner, Route>>,
+    turns: Arc<Semaphore>,
+}
+
+impl Default for SliceRouter {
+    fn default() -> Self {
+        Self {
+            routes: Mutex::default(),
+            turns: Arc::new(Semaphore::new(ROUNDS_AT_ONCE)),
+        }
+    }
+}
 
 #[derive(Default)]
 struct Route {
@@ -41,6 +55,11 @@ pub struct SliceName {
 }
 
 impl SliceRouter {
+    /// Waits for the right to plan and write.
+    pub(in crate::cluster) async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        self.turns.clone().acquire_owned().await.ok()
+    }
+
     /// Whether there are slices now, and the events from now on. An earlier subscription ends.
     pub(in crate::cluster) fn subscribe(
         &self,
@@ -48,7 +67,7 @@ impl SliceRouter {
         driver: &DriverName,
     ) -> (bool, BoxStream<'static, Result<Value, ApiError>>) {
         let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
-        let mut routes = lock(&self.0);
+        let mut routes = lock(&self.routes);
         routes.retain(|_, route| route.is_used());
         let route = (routes.entry((node.to_string(), driver.to_string()))).or_default();
         route.publisher = Some(sender);
@@ -81,7 +100,7 @@ impl Store for SliceRouter {
     }
 
     fn replace(&self, slices: Vec<SliceName>) {
-        let mut routes = lock(&self.0);
+        let mut routes = lock(&self.routes);
         routes.values_mut().for_each(|route| route.versions.clear());
         for slice in slices {
             let route = routes.entry((slice.node, slice.driver)).or_default();
@@ -94,7 +113,7 @@ impl Store for SliceRouter {
     }
 
     fn apply(&self, slice: SliceName, is_deleted: bool, event: Value) {
-        let (mut routes, owner) = (lock(&self.0), (slice.node, slice.driver));
+        let (mut routes, owner) = (lock(&self.routes), (slice.node, slice.driver));
         let route = routes.entry(owner.clone()).or_default();
         match is_deleted {
             true => route.versions.remove(&slice.name),

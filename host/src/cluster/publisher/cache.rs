@@ -111,6 +111,13 @@ impl SliceCache {
         self.slices.values().cloned().collect()
     }
 
+    /// Frees what a fleet need not keep. Call it only when every slice is as it should be.
+    pub fn keep_only_layout(&mut self) {
+        if self.cluster.informers.is_some() {
+            (self.slices.values_mut()).for_each(|slice| Arc::make_mut(slice).keep_only_layout());
+        }
+    }
+
     pub fn slice_count(&self) -> usize {
         self.slices.len()
     }
@@ -142,7 +149,7 @@ impl SliceCache {
                 .extend(gone.map(|slice| slice.uid().to_owned()));
             return Ok(false);
         };
-        let mut stored = match result {
+        let stored = match result {
             Ok(stored) => StoredSlice {
                 as_written: true,
                 ..stored
@@ -150,9 +157,7 @@ impl SliceCache {
             Err(error) => return self.blame_dropped_fields(object, error),
         };
         let dropped = self.support.learn(&object["spec"], &stored.spec);
-        if self.cluster.informers.is_some() {
-            stored.keep_only_layout();
-        }
+
         self.insert(stored);
         Ok(dropped)
     }

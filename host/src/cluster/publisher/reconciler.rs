@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::cache::{SliceCache, WatchEvent};
 use super::report::StatusReporter;
@@ -36,6 +36,8 @@ const LEAD_CHECK: Duration = Duration::from_millis(500);
 const HELD_CHECK: Duration = Duration::from_millis(250);
 /// A watch that ends sooner than this is not reopened at once.
 const STEADY_WATCH: Duration = Duration::from_secs(5);
+/// A fault that delays one of a fleet's nodes for longer must not hold up the others.
+const LONGEST_WAIT_IN_TURN: Duration = Duration::from_millis(100);
 
 /// How a round of writes ended, unless it failed.
 enum RoundOutcome {
@@ -57,6 +59,8 @@ pub struct Reconciler {
     planned_for: Option<HeldDevices>,
     write_backoff: Backoff,
     watch_backoff: Backoff,
+    /// In a fleet, held while slices are planned and written.
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Reconciler {
@@ -73,6 +77,7 @@ impl Reconciler {
             reporter,
             node_uid: None,
             node_seen: None,
+            turn: None,
             planned_for: None,
             write_backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             watch_backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
@@ -86,6 +91,7 @@ impl Reconciler {
                 Ok(broken_watch) => (broken_watch.into(), &mut self.watch_backoff),
                 Err(error) => (error, &mut self.write_backoff),
             };
+            self.turn = None;
             let wait = backoff.next_wait();
             let lasting = backoff.failures() >= FAILURES_BEFORE_A_PROBLEM;
             let cause = error.downcast_ref::<ApiError>();
@@ -105,16 +111,24 @@ impl Reconciler {
 
     /// Reconciles until the watch breaks, and returns the watch's error. A failed write is an `Err`.
     async fn follow(&mut self) -> Result<ApiError> {
+        self.take_turn().await;
         let mut cache = SliceCache::follow(&self.owned).await?;
         self.look_up_node().await?;
         self.node_seen = Some(Instant::now());
         loop {
             let leads = self.converge(&mut cache).await?;
-            self.node_seen = None;
+            (self.node_seen, self.turn) = (None, None);
             self.write_backoff.reset();
             if let Err(error) = self.await_change(&mut cache, leads).await {
                 return Ok(error);
             }
+            self.take_turn().await;
+        }
+    }
+
+    async fn take_turn(&mut self) {
+        if let Some(informers) = &self.owned.cluster.informers {
+            self.turn = informers.slices.turn().await;
         }
     }
 
@@ -145,6 +159,9 @@ impl Reconciler {
         self.owned.cluster.note_features(&cache.support);
         self.reporter
             .progress(plan.refused.is_empty(), cache.slice_count());
+        if plan.refused.is_empty() {
+            cache.keep_only_layout();
+        }
         if !plan.refused.is_empty() {
             self.reporter.failed(plan.refused.join("; "), true);
         } else if self.watch_backoff.failures() < FAILURES_BEFORE_A_PROBLEM {
@@ -179,10 +196,16 @@ impl Reconciler {
         }
         self.reporter.progress(false, cache.slice_count());
         let request = json!({"steps": plan.steps.iter().map(summary).collect::<Vec<_>>()});
-        self.gate
-            .before_write(request)
-            .await
-            .map_err(|message| anyhow!(message))?;
+        let gate = self.gate.clone();
+        let mut admitted = gate.before_write(request);
+        let admitted = match timeout(LONGEST_WAIT_IN_TURN, &mut admitted).await {
+            Ok(admitted) => admitted,
+            Err(_) => {
+                self.turn = None;
+                admitted.await
+            }
+        };
+        admitted.map_err(|message| anyhow!(message))?;
         // Slices vanish when their Node does, and its successor has another UID.
         let creates = plan
             .steps

@@ -39,9 +39,10 @@ impl StoredSlice {
         }
     }
 
-    /// Frees most of a slice that is [`Self::as_written`]. Its digest stands for its content, so a
+    /// Frees most of a slice that is as it should be. Its digest then stands for its content, so a
     /// plan reads only which devices and counter sets it has, and the times of its taints.
     pub fn keep_only_layout(&mut self) {
+        self.as_written = true;
         for list in ["devices", "sharedCounters"] {
             let entries = self.spec.get_mut(list).and_then(Value::as_array_mut);
             for entry in entries

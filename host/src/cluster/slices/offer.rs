@@ -64,7 +64,7 @@ fn offered_device(wanted: &DesiredState, device: &Device) -> Result<Option<Value
     let limits = SliceLimits {
         minor: wanted.minor,
     };
-    let mut json = Value::Object(device.published.clone());
+    let mut json = Value::Object(device.published.read().into_owned());
     json["name"] = device.name.as_str().into();
     wanted.support.strip(&mut json, "devices");
     (limits.check_device(&json)).with_context(|| format!("device {}", quoted(&device.name)))?;

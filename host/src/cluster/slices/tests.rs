@@ -19,7 +19,7 @@ struct World {
 fn device(name: impl ToString, published: Value) -> Arc<Device> {
     Arc::new(Device {
         name: name.to_string(),
-        published: published.as_object().cloned().unwrap(),
+        published: published.as_object().cloned().unwrap().into(),
         ..Device::default()
     })
 }

@@ -109,7 +109,8 @@ fn device(device: wit::Device, json: &mut JsonReader) -> Result<Device> {
     Ok(Device {
         published: json
             .object(&device.published)
-            .with_context(|| format!("device {}", quoted(&device.name)))?,
+            .with_context(|| format!("device {}", quoted(&device.name)))?
+            .into(),
         name: device.name,
         health: match device.health {
             wit::Health::Healthy => Health::Healthy,

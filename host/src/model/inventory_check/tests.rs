@@ -13,7 +13,7 @@ fn complaint(spec: Value, devices: &[(&str, Value)]) -> String {
     let device = |(name, published): &(&str, Value)| {
         Arc::new(Device {
             name: name.to_string(),
-            published: object(published.clone()),
+            published: object(published.clone()).into(),
             ..Device::default()
         })
     };

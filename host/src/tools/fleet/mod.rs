@@ -17,6 +17,7 @@ use std::future::pending;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::sync::{Semaphore, watch};
@@ -35,6 +36,7 @@ use crate::cluster::fleet::{FLEET_LABEL, FleetLease, Informers};
 use crate::guest::Sandbox;
 use crate::model::{DriverName, FixedFacts, NodeName};
 use crate::observe::problems::Problems;
+use crate::os::heap;
 use crate::os::sync::{blocking, lock};
 use crate::os::tasks::{self, Task};
 
@@ -45,6 +47,7 @@ const LOADS_AT_ONCE: usize = 8;
 const LEASES_PER_SECOND: u32 = 500;
 /// Each node may have an instance of a fault policy, which stays. Little of that memory is resident.
 const GUEST_MEMORY_PER_NODE: usize = 3 << 20;
+const HEAP_TRIM: Duration = Duration::from_secs(60);
 
 /// Which nodes a fleet serves.
 pub enum Members {
@@ -205,7 +208,11 @@ impl Fleet {
                 self.wait_for_hosts(first).await;
                 drop(compiled);
                 let admin = admin.serve_fleet(self.clone(), self.problems.clone());
-                tokio::join!(admin, self.announce_readiness());
+                let settle = async {
+                    self.announce_readiness().await;
+                    keep_heap_small().await;
+                };
+                tokio::join!(admin, settle);
             };
             stop.run_until_cancelled(serve).await;
             Ok(())
@@ -277,5 +284,15 @@ impl Fleet {
 
     fn makes_nodes(&self) -> bool {
         matches!(self.options.members, Members::Made(_))
+    }
+}
+
+/// A start or a burst of changes leaves much free memory between what the nodes keep.
+async fn keep_heap_small() {
+    loop {
+        tokio::task::spawn_blocking(heap::release_free_pages)
+            .await
+            .ok();
+        tokio::time::sleep(HEAP_TRIM).await;
     }
 }

@@ -11,7 +11,7 @@ use wasmtime::component::{Component, HasSelf, Linker};
 use super::Capability;
 use crate::guest::runtime::instance::InstanceState;
 use crate::guest::{PolicyEvent, World};
-use crate::model::partitions::{Partitions, consumption};
+use crate::model::partitions::{Partitions, counter_sets_of};
 use crate::model::{Claim, Device, Inventory, NodeName, Pool};
 
 mod bindings {
@@ -117,7 +117,9 @@ impl Deciding {
         let by_name: HashMap<_, _> = all().map(|(place, name)| (name, place)).collect();
         let mut places: Vec<_> = named().map(|name| by_name.get(&name).copied()).collect();
         let sets_of = |(pool, device): Place| {
-            consumption(&pools[pool].devices[device]).map(move |(set, _)| (pool, set))
+            counter_sets_of(&pools[pool].devices[device])
+                .into_iter()
+                .map(move |set| (pool, set))
         };
         let listed: HashSet<_> = places.iter().flatten().copied().collect();
         let sets: HashSet<_> = listed.iter().copied().flat_map(sets_of).collect();
@@ -148,7 +150,7 @@ impl Deciding {
         };
         let mut values: BTreeMap<String, Vec<u32>> = BTreeMap::new();
         for (position, _, device) in self.devices() {
-            let all = device.published.get("attributes").unwrap_or_default();
+            let all = device.published.field("attributes");
             let typed = all.get(name).or_else(|| all.get(&other_spelling));
             for value in typed
                 .and_then(Value::as_object)
