@@ -115,3 +115,12 @@ fn a_mistake_in_the_declared_effects_is_named() {
         );
     }
 }
+
+#[test]
+fn a_syntax_error_in_the_declared_effects_is_given_with_its_line() {
+    let node = machine(json!([]));
+    let unclosed = "{\n  \"pci\": {},\n  \"writes\": }\n]\n";
+    fs::write(node.path("root/.wasdra-effects.json"), unclosed).unwrap();
+    let error = fail(&mut author(&["inspect", "builtin:sim"], &json!({}), &node));
+    assert!(error.contains(".wasdra-effects.json:4: "), "{error}");
+}

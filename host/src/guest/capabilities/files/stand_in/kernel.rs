@@ -14,6 +14,8 @@ use crate::guest::capabilities::files::tree::{RealTree, Tree, real_time};
 use crate::guest::capabilities::files::walk::{Guard, is_dead_end, walk};
 use crate::guest::capabilities::files::{FileError, Place};
 use crate::guest::capabilities::paths::join_path;
+use crate::model::Limits;
+use crate::model::document::Document;
 use crate::model::shared::pci::DEVICES;
 use crate::model::shared::reactions::{self, Declared, Entry, Failure, Reactions};
 use crate::model::text::quoted;
@@ -33,14 +35,13 @@ pub struct EffectsFile {
 impl EffectsFile {
     pub fn read(root: &RealTree) -> anyhow::Result<Option<Self>> {
         let path = root.path.join(EFFECTS_FILE);
-        let read = || {
-            let Some(text) = absent_as_none(fs::read_to_string(&path))? else {
-                return anyhow::Ok(None);
-            };
-            let declared = Declared::parse(&text).map_err(|cause| anyhow!(cause))?;
-            Ok(Some(Self { text, declared }))
-        };
-        read().with_context(|| format!("cannot read {}", path.display()))
+        let failed = || format!("cannot read {}", path.display());
+        if !path.try_exists().with_context(failed)? {
+            return Ok(None);
+        }
+        let text = Document::read(&path, &Limits::default())?.json();
+        let declared = (Declared::parse(&text).map_err(|cause| anyhow!(cause))).with_context(failed)?;
+        Ok(Some(Self { text, declared }))
     }
 }
 
