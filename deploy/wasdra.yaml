@@ -8,14 +8,30 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: wasdra
+  namespace: "wasdra"
+  labels:
+    app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
+spec:
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: ["system-node-critical"]
+---
+apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: wasdra
   namespace: "wasdra"
   labels:
-    app.kubernetes.io/name: wasdra
-    app.kubernetes.io/instance: "wasdra"
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
 automountServiceAccountToken: false
 ---
 apiVersion: v1
@@ -38,9 +54,9 @@ kind: ClusterRole
 metadata:
   name: wasdra.wasdra.node
   labels:
-    app.kubernetes.io/name: wasdra
-    app.kubernetes.io/instance: "wasdra"
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -57,9 +73,9 @@ kind: ClusterRoleBinding
 metadata:
   name: wasdra.wasdra.node
   labels:
-    app.kubernetes.io/name: wasdra
-    app.kubernetes.io/instance: "wasdra"
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -74,9 +90,9 @@ kind: Role
 metadata:
   name: wasdra.wasdra.node
   labels:
-    app.kubernetes.io/name: wasdra
-    app.kubernetes.io/instance: "wasdra"
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
   namespace: default
 rules:
   - apiGroups: [""]
@@ -88,9 +104,9 @@ kind: RoleBinding
 metadata:
   name: wasdra.wasdra.node
   labels:
-    app.kubernetes.io/name: wasdra
-    app.kubernetes.io/instance: "wasdra"
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
   namespace: default
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -107,9 +123,9 @@ metadata:
   name: wasdra
   namespace: "wasdra"
   labels:
-    app.kubernetes.io/name: wasdra
-    app.kubernetes.io/instance: "wasdra"
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
 spec:
   selector:
     matchLabels:
@@ -148,14 +164,17 @@ spec:
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            runAsUser: 0
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            privileged: false
+            readOnlyRootFilesystem: true
             runAsGroup: 0
             runAsNonRoot: false
-            privileged: false
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+            runAsUser: 0
+            seLinuxOptions:
+              type: spc_t
             seccompProfile:
               type: RuntimeDefault
           resources:
@@ -182,6 +201,8 @@ spec:
               value: "wasdra/wasdra"
             - name: WASDRA_HOST_ROOT
               value: /host
+            - name: WASDRA_CONFIG_COPY
+              value: /run/wasdra/config.yaml
           ports:
             - name: metrics
               containerPort: 8080
@@ -215,9 +236,10 @@ spec:
             - name: "cdi-3fb2ab"
               mountPath: "/var/run/cdi"
       volumes:
-        - name: config
-          configMap:
+        - configMap:
             name: wasdra-892b5939
+            optional: true
+          name: config
         - {name: admin, emptyDir: {}}
         - {name: host-root, emptyDir: {}}
         - name: "pod-resources-d69bd5"
@@ -246,9 +268,9 @@ kind: DeviceClass
 metadata:
   name: "sim.wasdra.local"
   labels:
-    app.kubernetes.io/name: wasdra
-    app.kubernetes.io/instance: "wasdra"
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
 spec:
   selectors:
   - cel:
@@ -259,9 +281,9 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: wasdra.wasdra.node
   labels:
-    app.kubernetes.io/name: wasdra
-    app.kubernetes.io/instance: "wasdra"
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -300,9 +322,9 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: wasdra.wasdra.node
   labels:
-    app.kubernetes.io/name: wasdra
-    app.kubernetes.io/instance: "wasdra"
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: wasdra
+    app.kubernetes.io/name: wasdra
 spec:
   policyName: wasdra.wasdra.node
   validationActions: [Deny]

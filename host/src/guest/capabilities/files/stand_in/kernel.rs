@@ -40,7 +40,8 @@ impl EffectsFile {
             return Ok(None);
         }
         let text = Document::read(&path, &Limits::default())?.json();
-        let declared = (Declared::parse(&text).map_err(|cause| anyhow!(cause))).with_context(failed)?;
+        let declared =
+            (Declared::parse(&text).map_err(|cause| anyhow!(cause))).with_context(failed)?;
         Ok(Some(Self { text, declared }))
     }
 }
