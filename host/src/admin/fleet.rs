@@ -16,6 +16,9 @@ use crate::observe::problems::Problems;
 /// Bounds the memory and the guest calls that one command on a large fleet takes.
 const MAX_NODES_AT_ONCE: usize = 16;
 
+/// How the refusal begins for a node that has no host now, and so none of a former host's rules.
+pub(super) const NO_HOST: &str = "this node has no host";
+
 /// Many nodes in one process.
 pub trait Fleet: Send + Sync {
     /// The nodes that are served now. It must not block.
@@ -26,7 +29,8 @@ pub trait Fleet: Send + Sync {
 pub struct FleetNode {
     pub name: NodeName,
     pub labels: NodeLabels,
-    pub agent: Arc<Agent>,
+    /// Absent while the host starts, as it does again after a `crash` fault.
+    pub agent: Option<Arc<Agent>>,
 }
 
 /// What is behind a socket.
@@ -98,9 +102,9 @@ impl Served {
         })
     }
 
-    fn agents(&self) -> BTreeMap<NodeName, Arc<Agent>> {
+    fn agents(&self) -> BTreeMap<NodeName, Option<Arc<Agent>>> {
         match self {
-            Self::Host(agent) => [(agent.options().node_name.clone(), agent.clone())].into(),
+            Self::Host(agent) => [(agent.options().node_name.clone(), Some(agent.clone()))].into(),
             Self::Fleet(fleet, _) => (fleet.nodes().into_iter())
                 .map(|node| (node.name, node.agent))
                 .collect(),
@@ -120,7 +124,7 @@ impl Served {
         client.closed().await;
         let agents = self.agents();
         for node in nodes {
-            if let Some(agent) = agents.get(node)
+            if let Some(Some(agent)) = agents.get(node)
                 && let Err(error) = commands::remove_faults_named(agent, prefix).await
             {
                 tracing::warn!(%node, "cannot remove the faults of a scenario that has gone: {error:#}");
@@ -137,7 +141,10 @@ impl Served {
             if running.len() >= MAX_NODES_AT_ONCE && !is_endless {
                 running.next().await;
             }
-            let agent = agents.remove(&node);
+            let agent = match agents.remove(&node) {
+                Some(agent) => agent.ok_or_else(|| anyhow!("{NO_HOST} yet; it is starting")),
+                None => Err(anyhow!("{NO_HOST} here any more")),
+            };
             running.push(run_on_one(node, agent, request.clone(), connection));
         }
         drop(agents);
@@ -147,7 +154,7 @@ impl Served {
 
 async fn run_on_one(
     node: NodeName,
-    agent: Option<Arc<Agent>>,
+    agent: Result<Arc<Agent>>,
     request: Request,
     connection: &Connection,
 ) {
@@ -156,8 +163,8 @@ async fn run_on_one(
         node: Some(&node),
     };
     let done = match agent {
-        Some(agent) => commands::run(&agent, request, &client).await,
-        None => Err(anyhow!("this node is not served here any more")),
+        Ok(agent) => commands::run(&agent, request, &client).await,
+        Err(error) => Err(error),
     };
     if let Err(error) = done {
         client.refuse(&error).await;

@@ -40,6 +40,7 @@ struct State {
     entries: BTreeMap<u64, Entry>,
     bytes: usize,
     last_id: u64,
+    epoch: u32,
     counts: Counts,
     /// How many calls have been dropped since the last reset.
     dropped: u64,
@@ -66,7 +67,10 @@ impl Entry {
 impl Default for Journal {
     fn default() -> Self {
         Self {
-            state: Mutex::default(),
+            state: Mutex::new(State {
+                epoch: fastrand::u32(..),
+                ..State::default()
+            }),
             revision: watch::Sender::new(0),
         }
     }
@@ -148,6 +152,7 @@ impl Journal {
             counts: kept.unwrap_or_else(|| state.count(filter)).rows(filter),
             last_id: state.last_id,
             dropped: state.dropped,
+            epoch: state.epoch,
         }
     }
 
@@ -163,6 +168,7 @@ impl Journal {
             .map(|entry| entry.record.bytes())
             .sum();
         state.counts.reset();
+        state.epoch = state.epoch.wrapping_add(1);
         (state.dropped, state.newest_dropped) = (0, None);
     }
 

@@ -138,6 +138,9 @@ pub struct Calls {
     pub last_id: u64,
     /// How many calls the journal no longer holds.
     pub dropped: u64,
+    /// Changes when the host starts and when the journal is reset, both of which lose calls.
+    #[serde(default)]
+    pub epoch: u32,
 }
 
 impl Calls {

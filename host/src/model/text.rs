@@ -36,6 +36,15 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", one_line(&clipped(text, 300)))
 }
 
+/// The first few of `items`, for one line.
+pub fn abridged(items: &[String]) -> String {
+    const SHOWN: usize = 8;
+    match items.len().saturating_sub(SHOWN) {
+        0 => items.join(", "),
+        more => format!("{} and {more} more", items[..SHOWN].join(", ")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -40,6 +40,17 @@ pub fn nodes_are_served_as_they_come_and_go(cluster: &Node, kubeconfig: &str) {
         device_counts(cluster) == served(&["early"])
     });
 
+    simulate(cluster, "adopted");
+    wait_until("a further Node is served", || {
+        device_counts(cluster) == served(&["adopted", "early"])
+    });
+    let runtime = json!({"nodeInfo": {"containerRuntimeVersion": "containerd://2.1.0"}});
+    cluster.patch("/api/v1/nodes/adopted/status", json!({ "status": runtime }));
+    wait_until("a Node that gains a kubelet is given up", || {
+        device_counts(cluster) == served(&["early"])
+            && first.log().contains("adopted is not served")
+    });
+
     let anywhere = json!([{"operator": "Exists"}]);
     cluster.create(
         user(cluster, "guest")

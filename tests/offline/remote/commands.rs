@@ -102,6 +102,12 @@ fn faults_reach_the_chosen_nodes_and_their_calls_are_read_as_one() {
 
     let idle = cluster.run("fault add device --vanish --device gpu-99");
     assert_has(&idle.stderr, &["on every node, the rule matches no device"]);
+    let idle = cluster.run("fault add unprepare --hold --nodes nde1");
+    assert_has(&idle.stderr, &["the rule leaves out every node"]);
+    let bare = json!({"metadata": {"name": "bare", "labels": {"pool": "b"}}});
+    cluster.api().put("nodes", bare);
+    let listed = cluster.run("fault list --node-selector pool=b");
+    assert_has(&listed.stderr, &["have no wasdra pod: bare"]);
     cluster.cli("calls --reset --node node2");
     let errors = cluster.json("calls --counts --outcome error --since 1h");
     assert_eq!(column(&errors["counts"], "errors"), json!([1]));

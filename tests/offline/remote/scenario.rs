@@ -259,3 +259,94 @@ fn a_command_gets_the_scenarios_context_and_its_time() {
     );
     assert_eq!(rules(&cluster), [""; 0]);
 }
+
+#[test]
+fn a_count_is_not_trusted_after_a_reset_and_a_released_call_is_no_longer_held() {
+    let cluster = Cluster::start(1);
+    write(
+        &cluster,
+        "
+        - {name: hold, fault: {point: prepare, hold: true}}
+        - {expect: {calls: {outcome: held}, count: 1}, within: 90s}
+        - {run: $WASDRA fault clear --cluster}
+        - {expect: {calls: {outcome: held}, count: 0}}
+        - {expect: {calls: {point: prepare, outcome: ok}, count: 1}}
+        - {run: $WASDRA calls --reset --cluster}
+        - {expect: {calls: {point: prepare}, count: 0}, throughout: 1s}",
+    );
+    let mut command = cluster.command("scenario s.yaml -o json");
+    command.env("WASDRA", env!("CARGO_BIN_EXE_wasdra"));
+    let running = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    wait_until("the scenario's rule", || rules(&cluster).len() == 1);
+    cluster.prepare(0, "a").unwrap();
+    let report: Value =
+        serde_json::from_slice(&running.wait_with_output().unwrap().stdout).unwrap();
+    let outcomes = "passed passed passed passed passed passed failed passed";
+    assert_eq!(
+        column(&report["steps"], "outcome"),
+        outcomes.split(' ').collect::<Value>(),
+        "{report}"
+    );
+    assert_has(
+        &report.to_string(),
+        &["its journal was reset", "the faults on node1 ended early"],
+    );
+}
+
+#[test]
+fn the_commands_choice_of_nodes_narrows_the_pods_too() {
+    let cluster = Cluster::start(2);
+    for node in ["node1", "node2"] {
+        let metadata = json!({"namespace": "default", "name": node});
+        (cluster.api()).put(
+            "pods",
+            json!({"metadata": metadata, "spec": {"nodeName": node}}),
+        );
+    }
+    write(&cluster, " [{expect: {pods: {}, count: 1}, within: 1ms}]");
+    cluster.cli("scenario s.yaml --node node2");
+    assert_has(
+        &cluster.run("scenario s.yaml").stdout,
+        &["but found 2 pods"],
+    );
+}
+
+#[test]
+fn a_misspelt_driver_or_a_clear_that_cannot_work_fails_the_scenario() {
+    let cluster = Cluster::start(1);
+    let fault = "- {name: f, at: 5s, fault: {point: prepare, hold: true}}";
+    for (steps, message) in [
+        (
+            "- {fault: {point: prepare, hold: true, driver: sim.wasdra.locl}}",
+            "s.yaml:3: steps[1].fault.driver: no host runs",
+        ),
+        (
+            "- {expect: {calls: {driver: sim.wasdra.locl}, count: 0}}",
+            "s.yaml:3: steps[1].expect.calls.driver: no host runs",
+        ),
+        (
+            "- {clear: f}\n- {clear: f}",
+            "s.yaml:4: steps[2].clear: an earlier step",
+        ),
+        (
+            "- {clear: f, at: 1s}",
+            "s.yaml:3: steps[1].at: comes before",
+        ),
+    ] {
+        write(&cluster, &format!("{fault}\n{steps}"));
+        cluster.run("scenario s.yaml").assert_fails(&[message]);
+    }
+    // A script might have installed the driver, so only the end can tell.
+    write(
+        &cluster,
+        " [{run: 'true'}, {expect: {calls: {driver: b.test}, count: 0}}]",
+    );
+    assert_has(
+        &cluster.run("scenario s.yaml").stdout,
+        &["FAIL end", "no host runs a driver named b.test"],
+    );
+}

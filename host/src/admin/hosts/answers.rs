@@ -3,9 +3,13 @@
 use std::fmt;
 
 use anyhow::{Result, bail};
+use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
+use serde_json::Value;
 
+use crate::admin::fleet::NO_HOST;
 use crate::cluster::PodGone;
+use crate::model::JsonObject;
 
 /// How refusals begin that only say that a node lacks the driver, claim or rule that was named.
 /// Release 0.1.0 words them the same.
@@ -46,7 +50,7 @@ pub struct Failure {
 pub enum FailureKind {
     /// The host refused, or did not answer.
     Failed,
-    /// The pod was deleted.
+    /// The pod was deleted, or a fleet's node has no host.
     Gone,
     /// The request is about something that this host does not have, or the host is making way for
     /// another on its node.
@@ -56,7 +60,7 @@ pub enum FailureKind {
 impl From<&anyhow::Error> for Failure {
     fn from(error: &anyhow::Error) -> Self {
         let message = format!("{error:#}");
-        let kind = if error.is::<PodGone>() {
+        let kind = if error.is::<PodGone>() || message.starts_with(NO_HOST) {
             FailureKind::Gone
         } else if NOT_HERE.iter().any(|start| message.starts_with(start)) {
             FailureKind::Unconcerned
@@ -147,17 +151,24 @@ pub fn natural_order(name: &str) -> (String, usize, String) {
 impl<T: Serialize> Serialize for Answer<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
-        struct Flat<'a, T> {
+        struct Flat<'a> {
             #[serde(flatten)]
             target: &'a Target,
             #[serde(flatten)]
-            reply: Option<&'a T>,
+            reply: JsonObject,
             #[serde(skip_serializing_if = "Option::is_none")]
             error: Option<&'a str>,
         }
+        let mut reply = match serde_json::to_value(self.reply.as_ref().ok()) {
+            Ok(Value::Object(fields)) => fields,
+            Ok(_) => JsonObject::new(),
+            Err(error) => return Err(S::Error::custom(error)),
+        };
+        // A status names its node too, and JSON must not have a key twice.
+        reply.remove("node");
         let flat = Flat {
             target: &self.target,
-            reply: self.reply.as_ref().ok(),
+            reply,
             error: (self.reply.as_ref().err()).map(|failure| failure.message.as_str()),
         };
         flat.serialize(serializer)

@@ -116,6 +116,11 @@ impl Hosts {
                 && (names.is_empty() || names.iter().any(|name| name_matches(name, node)))
         });
         let nodes = self.nodes();
+        if names.is_empty() {
+            let selected = selected.into_iter().flatten();
+            chosen.selected_without_host =
+                selected.filter(|node| !nodes.contains(&**node)).collect();
+        }
         let unserved = (names.iter())
             .filter(|name| !nodes.iter().any(|node| name_matches(name, node)))
             .collect::<BTreeSet<_>>();
@@ -157,6 +162,7 @@ impl Hosts {
             source,
             links: Vec::new(),
             fleet_problems: Vec::new(),
+            selected_without_host: Vec::new(),
             pace,
         }
     }

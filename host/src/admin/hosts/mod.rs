@@ -46,6 +46,7 @@ pub struct Hosts {
     source: Source,
     links: Vec<Link>,
     fleet_problems: Vec<Problem>,
+    selected_without_host: Vec<String>,
     pub pace: Pace,
 }
 
@@ -88,6 +89,11 @@ impl Hosts {
     /// The problems of the fleets as wholes.
     pub fn fleet_problems(&self) -> &[Problem] {
         &self.fleet_problems
+    }
+
+    /// The Nodes that the selector of [`choose`](Self::choose) matched, and that no host serves.
+    pub fn selected_without_host(&self) -> &[String] {
+        &self.selected_without_host
     }
 
     /// The same hosts, but only on the nodes that `keep` accepts.

@@ -10,7 +10,7 @@ use crate::admin::hosts::{Hosts, NodeChoice, Pace, PodSearch};
 use crate::admin::{AdminClient, DEFAULT_SOCKET};
 use crate::cli::output::CLEAR_LINE;
 use crate::cluster::Cluster;
-use crate::model::text::one_line;
+use crate::model::text::{abridged, one_line};
 use crate::model::{LabelSelector, parse_time};
 use crate::os::sync::blocking;
 
@@ -132,10 +132,17 @@ impl HostArgs {
             true => self.way.pods(self.way.connect().await?).await?,
             false => self.way.local().await?,
         };
-        hosts.choose(&self.choice()).await
+        let hosts = hosts.choose(&self.choice()).await?;
+        if !hosts.selected_without_host().is_empty() {
+            super::many::warn(&format!(
+                "these nodes match --node-selector, but have no wasdra pod: {}",
+                abridged(hosts.selected_without_host())
+            ));
+        }
+        Ok(hosts)
     }
 
-    fn choice(&self) -> NodeChoice {
+    pub fn choice(&self) -> NodeChoice {
         NodeChoice {
             names: self.node.clone(),
             selector: self.node_selector.clone(),

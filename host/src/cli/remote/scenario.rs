@@ -151,6 +151,7 @@ impl ScenarioArgs {
         Ok((
             Stage {
                 hosts,
+                is_narrowed: !self.host.choice().is_all(),
                 cluster,
                 shell,
             },

@@ -29,7 +29,8 @@ impl NodeState {
     }
 }
 
-/// A node's channel closes when the Node is deleted or replaced, or is no longer chosen.
+/// A node's channel closes when the Node is deleted or replaced, gains or loses a kubelet, or is no
+/// longer chosen.
 #[derive(Default)]
 pub struct NodeCache {
     state: Mutex<State>,
@@ -67,8 +68,12 @@ impl NodeCache {
 
     fn put(&self, node: NodeState) {
         let mut state = lock(&self.state);
+        // Whether a fleet may serve a Node is decided when it arrives, and a kubelet may come later.
+        let is_same = |known: &NodeState| {
+            known.metadata.uid == node.metadata.uid && known.has_kubelet == node.has_kubelet
+        };
         match state.nodes.get(&node.name) {
-            Some(known) if known.borrow().metadata.uid == node.metadata.uid => {
+            Some(known) if is_same(&known.borrow()) => {
                 known.send_replace(Arc::new(node));
             }
             _ => {

@@ -21,14 +21,15 @@ use crate::cluster::fleet::NodeState;
 use crate::guest::Sandbox;
 use crate::model::{DriverName, NodeName};
 use crate::observe::problems::Problems;
-use crate::os::backoff::Backoff;
+use crate::os::backoff::{Backoff, jittered};
 use crate::os::sync::{blocking, lock};
 use crate::os::tasks;
 
 /// A node whose config is slow to load lets others have their turn after this time.
 const LONGEST_LOAD_TURN: Duration = Duration::from_secs(10);
-const FIRST_RESTART: Duration = Duration::from_secs(2);
-const LONGEST_RESTART: Duration = Duration::from_secs(30);
+const RESTART: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const NOT_SERVED: &str = "NodeNotServed";
 
 /// What outlasts a crash of the node's host.
@@ -106,7 +107,7 @@ async fn serve(
         );
         nodes.insert(name.clone(), node.clone());
     }
-    let (mut pods, mut backoff) = (None, Backoff::new(FIRST_RESTART, LONGEST_RESTART));
+    let mut pods = None;
     let result = loop {
         let host = match Box::pin(node.new_host(fleet)).await {
             Ok(host) => host,
@@ -143,7 +144,7 @@ async fn serve(
         Box::pin(host.shutdown()).await;
         events.abort();
         if until
-            .run_until_cancelled(sleep(backoff.next_wait()))
+            .run_until_cancelled(sleep(jittered(RESTART)))
             .await
             .is_none()
         {
@@ -156,7 +157,7 @@ async fn serve(
 
 /// Removes the slices and files of a node that has left. False if some slices may have stayed.
 async fn clean_up(fleet: &Fleet, name: &NodeName, drivers: &[DriverName]) -> bool {
-    let mut backoff = Backoff::new(FIRST_RESTART, LONGEST_RESTART);
+    let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     let withdraw = async {
         for driver in drivers {
             loop {

@@ -90,7 +90,7 @@ impl admin::Fleet for Fleet {
             Some(FleetNode {
                 name,
                 labels,
-                agent: agent?,
+                agent,
             })
         });
         listed.collect()

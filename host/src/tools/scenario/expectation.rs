@@ -195,9 +195,15 @@ impl Expectation {
         }
     }
 
-    /// Calls only ever become more.
+    /// Calls only ever become more, unless they are counted by an outcome that they will leave.
     fn is_hopeless(&self, seen: &Observation) -> bool {
-        matches!((&self.subject, self.bounds), (Subject::Calls(..), Bounds::Between(_, Some(most))) if seen.matching > most)
+        let (Subject::Calls(calls, _), Bounds::Between(_, Some(most))) =
+            (&self.subject, self.bounds)
+        else {
+            return false;
+        };
+        let mut outcomes = calls.outcome.iter().flat_map(|all| &all.0);
+        seen.matching > most && !outcomes.any(|outcome| outcome.is_open())
     }
 }
 

@@ -14,11 +14,12 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::nodes::{abridged, lot};
+use super::nodes::lot;
 use crate::admin::Request;
 use crate::admin::hosts::{Answer, Answers, FailureKind, Hosts};
 use crate::calls::FaultList;
 use crate::model::JsonObject;
+use crate::model::text::abridged;
 
 const MAX_TIME_TO_CONNECT: Duration = Duration::from_secs(120);
 
@@ -28,7 +29,7 @@ pub struct Faults {
     prefix: String,
     /// The nodes with an open connection.
     guarded: Rc<RefCell<BTreeSet<String>>>,
-    /// The nodes whose connection broke, which ended their faults.
+    /// The nodes whose faults ended early, with their host or its connection.
     lost: Rc<RefCell<BTreeSet<String>>>,
     /// Where each step's rule may be, by the step's index.
     added: RefCell<BTreeMap<usize, Hosts>>,
@@ -133,6 +134,9 @@ impl Faults {
             }
         });
         answers.ensure_all_replied()?;
+        let removed: BTreeSet<_> = answers.replies().map(|(target, _)| &*target.node).collect();
+        let nodes = hosts.nodes();
+        (self.lost.borrow_mut()).extend(nodes.difference(&removed).map(|node| (*node).to_owned()));
         self.added.borrow_mut().remove(&step);
         Ok(())
     }
@@ -149,7 +153,7 @@ impl Faults {
         Ok(match lost.is_empty() {
             true => format!("faults removed: {}", steps.len()),
             false => format!(
-                "the connection to {} broke on the way, which ended the faults there early",
+                "the faults on {} ended early: the host restarted, its connection broke, or something else removed them",
                 abridged(&lost)
             ),
         })

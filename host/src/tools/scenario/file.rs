@@ -244,7 +244,18 @@ impl StepSpec {
             )),
             (Some(rule), None, None, None) => Ok(Action::Fault(rule)),
             (None, Some(name), None, None) => {
-                find_fault(earlier, "clear", &name).map(Action::Clear)
+                let fault = find_fault(earlier, "clear", &name)?;
+                if (earlier.iter())
+                    .any(|step| matches!(step.action, Action::Clear(it) if it == fault))
+                {
+                    return Err(("clear", "an earlier step clears this fault already".into()));
+                }
+                // A step without a time begins no sooner than the last one above it that has one.
+                let added = earlier[..=fault].iter().rev().find_map(|step| step.at);
+                if self.at.is_some_and(|at| Some(at.0) < added) {
+                    return Err(("at", "comes before the fault that the step clears".into()));
+                }
+                Ok(Action::Clear(fault))
             }
             (None, None, Some(script), None) => Ok(Action::Run {
                 script,

@@ -1,5 +1,6 @@
 //! Runs a file of timed faults and expectations against many hosts.
 
+mod drivers;
 mod expectation;
 mod faults;
 mod file;
@@ -21,17 +22,21 @@ pub use file::Scenario;
 pub use report::{Outcome, Report, StepReport};
 pub use shell::Shell;
 
+use self::drivers::UnseenDrivers;
 use self::expectation::{Bounds, DeviceState, Expectation, Subject};
 use self::faults::{Faults, seeded};
 use self::file::{Action, Step};
-use self::nodes::{Chosen, abridged};
+use self::nodes::Chosen;
 use self::observe::{Baseline, CallCounter};
 use crate::admin::hosts::Hosts;
 use crate::cluster::Cluster;
+use crate::model::text::abridged;
 
 /// What a scenario runs against.
 pub struct Stage {
     pub hosts: Hosts,
+    /// The command itself chose among the nodes.
+    pub is_narrowed: bool,
     /// Present if the scenario [needs it](Scenario::needs_cluster).
     pub cluster: Option<Cluster>,
     pub shell: Shell,
@@ -43,6 +48,7 @@ pub struct Plan<'a> {
     stage: &'a Stage,
     seed: u64,
     chosen: Vec<Chosen>,
+    unseen: UnseenDrivers,
 }
 
 /// A scenario under way.
@@ -57,12 +63,14 @@ struct Run<'a> {
 
 impl<'a> Plan<'a> {
     pub async fn new(scenario: &'a Scenario, stage: &'a Stage, seed: u64) -> Result<Self> {
-        let chosen = nodes::choose(scenario, &stage.hosts, seed).await?;
+        let chosen = nodes::choose(scenario, stage, seed).await?;
+        let unseen = UnseenDrivers::named_in(scenario, &stage.hosts).await?;
         Ok(Self {
             scenario,
             stage,
             seed,
             chosen,
+            unseen,
         })
     }
 
@@ -203,6 +211,7 @@ impl Run<'_> {
             }
             Action::Expect(expectation) => self.expect(expectation, chosen).await,
         };
+        self.plan.unseen.look(&self.plan.stage.hosts).await;
         let report = self.ended(report, done);
         let passed = report.outcome == Outcome::Passed;
         self.steps.borrow_mut()[index] = report;
@@ -257,7 +266,8 @@ impl Run<'_> {
         };
         let removed = match self.faults.remove_all().await {
             Ok(removed) if was_stopped => Err(anyhow!("told to stop early; {removed}")),
-            removed => removed,
+            Ok(removed) => self.plan.unseen.check(self.plan.scenario).map(|()| removed),
+            failed => failed,
         };
         let last = self.ended(report, removed);
         let mut steps = self.steps.into_inner();

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Stage;
 use super::file::{Nodes, Scenario};
 use crate::admin::hosts::{Hosts, natural_order};
 use crate::model::Digest;
@@ -38,7 +39,7 @@ impl TryFrom<Value> for Pick {
 #[derive(Clone)]
 pub struct Chosen {
     pub hosts: Hosts,
-    /// The step says nothing of nodes.
+    /// Neither the step nor the command says anything of nodes.
     pub is_all: bool,
 }
 
@@ -56,7 +57,8 @@ pub fn lot(seed: u64, step: &str, name: &str) -> Digest {
 }
 
 /// The nodes of each step, in order.
-pub async fn choose(scenario: &Scenario, all: &Hosts, seed: u64) -> Result<Vec<Chosen>> {
+pub async fn choose(scenario: &Scenario, stage: &Stage, seed: u64) -> Result<Vec<Chosen>> {
+    let all = &stage.hosts;
     let mut chosen: Vec<Chosen> = Vec::new();
     for (index, step) in scenario.steps.iter().enumerate() {
         let (choice, pick) = match &step.nodes {
@@ -90,17 +92,8 @@ pub async fn choose(scenario: &Scenario, all: &Hosts, seed: u64) -> Result<Vec<C
             let picked: BTreeSet<_> = nodes.into_iter().take(count).collect();
             hosts = hosts.only(|node| picked.contains(node));
         }
-        let is_all = choice.is_all() && pick.is_none();
+        let is_all = !stage.is_narrowed && choice.is_all() && pick.is_none();
         chosen.push(Chosen { hosts, is_all });
     }
     Ok(chosen)
-}
-
-/// The first few of `items`, for a line of the timeline.
-pub fn abridged(items: &[String]) -> String {
-    const SHOWN: usize = 8;
-    match items.len().saturating_sub(SHOWN) {
-        0 => items.join(", "),
-        more => format!("{} and {more} more", items[..SHOWN].join(", ")),
-    }
 }

@@ -2,18 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::expectation::{CallsSpec, DeviceState, DevicesSpec, Observation, PodsSpec};
-use super::nodes::{Chosen, abridged};
+use super::nodes::Chosen;
 use crate::admin::hosts::{Answers, Hosts, Target};
 use crate::admin::{Request, Status};
 use crate::calls::{CallFilter, CallRecord, Calls};
 use crate::cluster::{Cluster, Objects, items, text};
+use crate::model::text::abridged;
 use crate::model::{DriverName, Health};
 
-/// The ID of each host's last call before the scenario began.
-pub type Baseline = BTreeMap<Target, u64>;
+/// A place in a host's journal.
+#[derive(Clone, Copy, Default)]
+pub struct Mark {
+    epoch: u32,
+    last_id: u64,
+}
+
+impl Mark {
+    fn end_of(journal: &Calls) -> Self {
+        Self {
+            epoch: journal.epoch,
+            last_id: journal.last_id,
+        }
+    }
+}
+
+/// Where each host's journal ended before the scenario began.
+pub type Baseline = BTreeMap<Target, Mark>;
 
 pub async fn baseline(hosts: &Hosts) -> Result<Baseline> {
     let none = CallFilter {
@@ -22,8 +39,8 @@ pub async fn baseline(hosts: &Hosts) -> Result<Baseline> {
     };
     let answers: Answers<Calls> = hosts.ask(&Request::Calls(none)).await;
     answers.ensure_all_replied()?;
-    let last_ids = (answers.replies()).map(|(target, journal)| (target.clone(), journal.last_id));
-    Ok(last_ids.collect())
+    let ends = (answers.replies()).map(|(target, journal)| (target.clone(), Mark::end_of(journal)));
+    Ok(ends.collect())
 }
 
 /// Counts the calls that have matched since the scenario began. It remembers them, since a journal
@@ -37,7 +54,10 @@ pub struct CallCounter<'a> {
     must_be_exact: bool,
     baseline: Baseline,
     read_up_to: Baseline,
+    /// The calls that have ended. One that has not may yet stop matching.
     matched: BTreeSet<(Target, u64, String)>,
+    /// A host that has lost its journal since the scenario began.
+    forgetful: Option<Target>,
 }
 
 impl<'a> CallCounter<'a> {
@@ -58,36 +78,69 @@ impl<'a> CallCounter<'a> {
             read_up_to: baseline.clone(),
             baseline,
             matched: BTreeSet::new(),
+            forgetful: None,
         }
     }
 
     pub async fn look(&mut self) -> Result<Observation> {
-        let answers: Answers<Calls> = self.hosts.ask(&Request::Calls(self.filter())).await;
+        let answers = self.ask().await;
+        if let Some(target) = self.forgetful.as_ref().filter(|_| self.must_be_exact) {
+            bail!(
+                "the host on {target} has restarted or its journal was reset, so calls may be \
+                 missing; give only atLeast"
+            );
+        }
+        let mut open = Vec::new();
         for (target, journal) in answers.replies() {
             let read = self.read_up_to.get(target).copied().unwrap_or_default();
-            if journal.last_id < read {
-                // The host has restarted, and numbers its calls from 1 again.
-                self.baseline.insert(target.clone(), 0);
-                self.read_up_to.insert(target.clone(), 0);
-                anyhow::bail!("the host on {target} has restarted");
-            }
             ensure!(
-                journal.dropped <= read || !self.must_be_exact,
+                journal.dropped <= read.last_id || !self.must_be_exact,
                 "the journal of {target} has dropped calls that were not counted yet; \
                  begin this expectation earlier, or give only atLeast"
             );
-            self.read_up_to.insert(target.clone(), journal.last_id);
+            self.read_up_to
+                .insert(target.clone(), Mark::end_of(journal));
             let first = self.baseline.get(target).copied().unwrap_or_default();
             for call in &journal.calls {
-                if call.id > first && self.matches(call) {
-                    self.matched
-                        .insert((target.clone(), call.id, call.time.clone()));
+                if call.id <= first.last_id || !self.matches(call) {
+                    continue;
+                }
+                if call.outcome.is_open() {
+                    open.push(&*target.node);
+                } else {
+                    (self.matched).insert((target.clone(), call.id, call.time.clone()));
                 }
             }
         }
         answers.ensure_all_replied()?;
-        let nodes = self.matched.iter().map(|(target, ..)| &*target.node);
-        Ok(by_node("matching calls", nodes))
+        let ended = self.matched.iter().map(|(target, ..)| &*target.node);
+        Ok(by_node("matching calls", ended.chain(open)))
+    }
+
+    /// Reads the journals, and from its beginning one that has begun anew.
+    async fn ask(&mut self) -> Answers<Calls> {
+        loop {
+            let answers: Answers<Calls> = self.hosts.ask(&Request::Calls(self.filter())).await;
+            let mut must_ask_again = false;
+            for (target, journal) in answers.replies() {
+                // Release 0.1.0 has no epoch, but it too numbers its calls from 1 at each start.
+                let is_anew =
+                    |read: &Mark| journal.epoch != read.epoch || journal.last_id < read.last_id;
+                if self.read_up_to.get(target).is_some_and(is_anew) {
+                    let start = Mark {
+                        epoch: journal.epoch,
+                        last_id: 0,
+                    };
+                    self.baseline.insert(target.clone(), start);
+                    self.read_up_to.insert(target.clone(), start);
+                    self.forgetful = Some(target.clone());
+                    must_ask_again = true;
+                }
+            }
+            if !must_ask_again {
+                return answers;
+            }
+        }
     }
 
     fn filter(&self) -> CallFilter {
@@ -104,7 +157,7 @@ impl<'a> CallCounter<'a> {
                 .copied()
                 .collect(),
             faulted: self.rule.is_some(),
-            since: self.baseline.values().copied().min(),
+            since: self.baseline.values().map(|mark| mark.last_id).min(),
             ..CallFilter::default()
         }
     }

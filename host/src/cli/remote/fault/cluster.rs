@@ -65,13 +65,16 @@ async fn warn_if_idle(hosts: &Hosts, rule: &JsonObject) {
             return warn(&format!("the rule may never fire: {}", why.message));
         }
     }
-    if rule["point"] == "device" || rule.contains_key("device") || rule.contains_key("attributes") {
+    let narrows = ["device", "attributes", "nodes", "nodePercent"];
+    if rule["point"] == "device" || narrows.iter().any(|key| rule.contains_key(*key)) {
         let lists: Answers<FaultList> = hosts.ask(&Request::ListFaults).await;
         let faults = lists.replies().flat_map(|(_, list)| &list.faults);
         let own = faults.filter(|one| one["id"] == rule["id"] && one["state"] != "elsewhere");
         let warnings: Option<Vec<_>> = own.map(|fault| fault["warning"].as_str()).collect();
-        if let Some([warning, ..]) = warnings.as_deref() {
-            warn(&format!("on every node, the rule {warning}"));
+        match warnings.as_deref() {
+            Some([]) if lists.failures().next().is_none() => warn("the rule leaves out every node"),
+            Some([warning, ..]) => warn(&format!("on every node, the rule {warning}")),
+            _ => {}
         }
     }
 }
