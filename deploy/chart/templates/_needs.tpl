@@ -182,7 +182,7 @@ runtime would make a folder in its place. Takes a mapping with `path` and perhap
 {{- /* A vendor's container mounts its whole root late, and only a folder above that sees it come. */ -}}
 {{- $root := regexReplaceAll "^(/.+?)/dev(/.*)?$" $path "${1}" -}}
 {{- /* These hold the node's credentials, which is too much for a path that is meant to be there. */ -}}
-{{- $tooWide := ternary (list "/") (list "/" "/etc" "/var" "/var/lib") (empty .optional | not) -}}
+{{- $tooWide := ternary (list "/") (list "/" "/etc" "/home" "/root" "/var" "/var/lib") (empty .optional | not) -}}
 {{- /* A glob is cut short at its folder later. */ -}}
 {{- if or (regexMatch "[*?\\[]" $root) (has (dir $root) $tooWide) -}}
   {{- $root -}}

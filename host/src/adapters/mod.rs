@@ -15,6 +15,7 @@ mod registration;
 pub(crate) mod server;
 pub mod webhook;
 
+pub use device_plugin::plugin_offers;
 pub use direct::DirectPlugin;
 pub use endpoint::Endpoint;
 pub use options::{EndpointArgs, EndpointOptions};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::adapters::pod_resources::Pod;
-use crate::adapters::{Registration, plugin_device_ids, resource_name};
+use crate::adapters::{Registration, plugin_offers};
 use crate::agent::topology::{self, Zone};
 use crate::agent::{Agent, RunningDriver};
 use crate::calls::{CallFilter, CallRecord, Outcome, PolicyStatus};
@@ -241,15 +241,14 @@ impl<'a> Holders<'a> {
         node: &NodeName,
         inventory: &Inventory,
     ) -> HashMap<DeviceId, BTreeSet<Holder>> {
-        let devices = inventory.devices().map(|(id, device)| {
-            let resource = resource_name(driver, device);
-            let mut holders = BTreeSet::new();
-            for replica in plugin_device_ids(node, &id, device) {
-                let found = self.by_resource_and_id.get(&(&resource, &replica));
-                holders.extend(found.into_iter().flatten().cloned());
+        let mut holders = HashMap::<_, BTreeSet<_>>::new();
+        for (resource, offer) in plugin_offers(driver, node, inventory).0 {
+            for replica in offer.replicas() {
+                let found = self.by_resource_and_id.get(&(&resource, &replica.id));
+                (holders.entry(replica.device_id.clone()).or_default())
+                    .extend(found.into_iter().flatten().cloned());
             }
-            (id, holders)
-        });
-        devices.collect()
+        }
+        holders
     }
 }

@@ -1,5 +1,6 @@
 //! One driver, joined to the kubelet and the cluster.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -18,7 +19,7 @@ use crate::claims::{Claims, HeldClaim, SetupAtStart};
 use crate::cluster::{PublishGate, PublishStatus, Publisher, Scope};
 use crate::devices::{Devices, LoadedGuest};
 use crate::guest::{Grants, NoLedger};
-use crate::model::{Api, Digest, DriverName, HeldDevices, Inventory};
+use crate::model::{Api, DeviceId, Digest, DriverName, HeldDevices, Inventory};
 use crate::os::sync::lock;
 use crate::os::tasks::{self, Task};
 
@@ -123,6 +124,10 @@ impl RunningDriver {
         OptionFuture::from(self.claims().map(|claims| claims.list()))
             .await
             .unwrap_or_default()
+    }
+
+    pub fn used_devices(&self) -> BTreeSet<DeviceId> {
+        (self.claims().map(|claims| claims.used_devices())).unwrap_or_default()
     }
 
     pub fn claim_count(&self) -> usize {

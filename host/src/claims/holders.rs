@@ -1,12 +1,13 @@
 //! An exclusive device serves one claim.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
 use super::Claims;
 use super::ledger::LockedDevices;
-use crate::model::{Allocation, BoundClaim, Device, HeldDevices};
+use crate::model::{Allocation, BoundClaim, Device, DeviceId, HeldDevices};
 
 impl Claims {
     /// The held devices that consume counters.
@@ -15,6 +16,14 @@ impl Claims {
         (records.iter().flat_map(|record| uses(&record.bound)))
             .filter(|(_, device)| !device.published.field("consumesCounters").is_null())
             .map(|(allocation, device)| (allocation.device.clone(), device.clone()))
+            .collect()
+    }
+
+    /// The devices that claims hold other than by admin access.
+    pub fn used_devices(&self) -> BTreeSet<DeviceId> {
+        let records = self.ledger.all();
+        (records.iter().flat_map(|record| uses(&record.bound)))
+            .map(|(allocation, _)| allocation.device.clone())
             .collect()
     }
 

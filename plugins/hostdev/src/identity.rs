@@ -30,6 +30,15 @@ impl Origin {
     }
 }
 
+/// How the path in the settings leads to a folder in sysfs.
+#[derive(Clone, Copy, PartialEq)]
+enum Reached {
+    Node,
+    LinkToNode,
+    /// The folder itself is mounted. Its name may be an address, as that of `gpio17` is.
+    Mount,
+}
+
 pub fn of_node(scan: &Scan, path: &str, node: &File) -> Origin {
     if links::is_virtual(&node.path) {
         return Origin::path(path);
@@ -41,7 +50,11 @@ pub fn of_node(scan: &Scan, path: &str, node: &File) -> Origin {
     };
     let (major, minor) = node.numbers;
     let folder = resolve(format!("/sys/dev/{kind}/{major}:{minor}")).ok();
-    let origin = folder.and_then(|folder| in_sysfs(scan, &folder, node.path != path));
+    let reached = match node.path == path {
+        true => Reached::Node,
+        false => Reached::LinkToNode,
+    };
+    let origin = folder.and_then(|folder| in_sysfs(scan, &folder, reached));
     origin.unwrap_or_else(|| Origin::path(path))
 }
 
@@ -49,21 +62,22 @@ pub fn of_node(scan: &Scan, path: &str, node: &File) -> Origin {
 pub fn of_mount(scan: &Scan, path: &str, source: &File) -> Origin {
     let mut origin = Origin::path(path);
     if source.path != path
-        && let Some(behind) = in_sysfs(scan, &source.path, false)
+        && let Some(behind) = in_sysfs(scan, &source.path, Reached::Mount)
     {
         origin.hardware = behind.hardware;
     }
     origin
 }
 
-fn in_sysfs(scan: &Scan, folder: &str, is_linked: bool) -> Option<Origin> {
+fn in_sysfs(scan: &Scan, folder: &str, reached: Reached) -> Option<Origin> {
     let below = folder.strip_prefix("/sys/devices/")?;
     (!below.starts_with("virtual/"))
-        .then(|| on_usb(scan, folder, is_linked).unwrap_or_else(|| built_in(folder)))
+        .then(|| on_usb(scan, folder, reached).unwrap_or_else(|| built_in(folder, reached)))
 }
 
 /// The USB device, the interface, and the node's place among that interface's nodes.
-fn on_usb(scan: &Scan, folder: &str, is_linked: bool) -> Option<Origin> {
+fn on_usb(scan: &Scan, folder: &str, reached: Reached) -> Option<Origin> {
+    let is_linked = reached == Reached::LinkToNode;
     let owner = ancestors(folder).find(|above| usb::is_device_name(files::name(above)))?;
     let device = scan.usb_devices().iter().find(|d| d.folder == owner)?;
     let mut steps: Vec<_> = ancestors(folder).take_while(|f| *f != owner).collect();
@@ -72,7 +86,12 @@ fn on_usb(scan: &Scan, folder: &str, is_linked: bool) -> Option<Origin> {
         .split_once(':')
         .map_or("", |(_, number)| number)
         .to_owned();
-    part.extend(steps.into_iter().rev().map(place));
+    part.extend(steps.into_iter().rev().map(|step| {
+        match reached == Reached::Mount && step == folder {
+            true => by_name(step),
+            false => place(step),
+        }
+    }));
     let identity = format!("{}{part}", device.identity);
     let (ids, port) = (device.ids(), device.port());
     Some(Origin {
@@ -88,27 +107,37 @@ fn on_usb(scan: &Scan, folder: &str, is_linked: bool) -> Option<Origin> {
 }
 
 /// A disk by its serial number, and anything else by where it is attached.
-fn built_in(folder: &str) -> Origin {
+fn built_in(folder: &str, reached: Reached) -> Origin {
     let function = pci::function_above(folder);
     let card = function.and_then(pci::Function::read);
     let mut attributes =
         (card.as_ref()).map_or_else(Attributes::default, pci::Function::attributes);
-    let mut model = String::new();
-    let identity = if let Some((serial, partition)) = disk_serial(folder) {
+    let (identity, hardware) = if let Some((serial, partition)) = disk_serial(folder) {
         attributes.text("serial", &serial);
-        format!("disk:{serial}:{partition}")
+        let identity = format!("disk:{serial}:{partition}");
+        (identity.clone(), identity)
     } else {
-        // Another model in the same slot has the same name, but is other hardware.
-        model.extend(card.map(|card| card.identity()));
         // The kernel numbers the node itself, and a sound card above it, in the order of probing.
-        let card = ancestors(folder).find(|above| files::parent(above).ends_with("/sound"));
-        let attached = files::parent(card.unwrap_or(folder));
+        let sound = ancestors(folder).find(|above| files::parent(above).ends_with("/sound"));
+        let attached = files::parent(sound.unwrap_or(folder));
         let steps: Vec<_> = ancestors(folder).take_while(|f| *f != attached).collect();
         let places: String = steps.into_iter().rev().map(place).collect();
-        format!("{attached}{places}")
+
+        let mut above: Vec<_> = ancestors(attached).map(without_counter).collect();
+        above.reverse();
+        let own = match reached {
+            Reached::Mount => &folder[attached.len()..],
+            _ => &places,
+        };
+        // Another model in the same slot has the same name, but is other hardware.
+        let model = card.map(|card| card.identity()).unwrap_or_default();
+        (
+            format!("{attached}{places}"),
+            format!("{}{own} {model}", above.concat()),
+        )
     };
     Origin {
-        hardware: Hardware::named(format!("{identity} {model}")),
+        hardware: Hardware::named(hardware),
         identity,
         owner: function.unwrap_or_default().to_owned(),
         attributes,
@@ -126,6 +155,38 @@ fn disk_serial(folder: &str) -> Option<(String, String)> {
     };
     let mut serials = (["wwid", "device/wwid", "serial"].iter()).map(|name| attribute(disk, name));
     Some((serials.find(|serial| !serial.is_empty())?, partition))
+}
+
+fn by_name(folder: &str) -> String {
+    format!("/{}", files::name(folder))
+}
+
+/// A folder's name without any number that the kernel draws anew when a driver is loaded again.
+fn without_counter(folder: &str) -> String {
+    let name = files::name(folder);
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
+    let is_counted = |stem: &&str| name.strip_prefix(*stem).is_some_and(is_number);
+    if ["hci", "host", "input", "rc"].iter().any(is_counted) {
+        return place(folder);
+    }
+    match name.split([':', '.']).collect::<Vec<_>>()[..] {
+        // A HID device has its bus, vendor and product, and then a counter.
+        [bus, vendor, product, counter]
+            if [bus, vendor, product, counter]
+                .iter()
+                .all(|part| part.len() == 4) =>
+        {
+            format!("/{bus}:{vendor}:{product}{}", place(folder))
+        }
+        // A SCSI target or device begins with its host's number.
+        [host, channel, target] if host.starts_with("target") => {
+            format!("/target:{channel}:{target}")
+        }
+        [host, channel, target, lun] if !name.contains('.') && is_number(host) => {
+            format!("/:{channel}:{target}:{lun}")
+        }
+        _ => by_name(folder),
+    }
 }
 
 /// A folder's name with the kernel's number replaced by its rank among its like, so that a

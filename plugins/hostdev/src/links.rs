@@ -122,6 +122,13 @@ fn in_sysfs(path: &str) -> Option<String> {
     let parts: Vec<_> = path.strip_prefix("/sys/")?.split('/').collect();
     let from_link = match parts.as_slice() {
         ["dev", _, _, ..] => return Some("/sys/devices".into()),
+        ["devices", "system", "cpu", _, "cpufreq", ..] => {
+            return Some("/sys/devices/system/cpu/cpufreq".into());
+        }
+        // Under cgroup v1, `cpu` leads to `cpu,cpuacct`.
+        ["fs", "cgroup", name] if !name.contains('*') => {
+            return Some(format!("/sys/fs/cgroup/*{name}*"));
+        }
         ["block", rest @ ..]
         | ["class", _, rest @ ..]
         | ["bus", _, "devices", rest @ ..]

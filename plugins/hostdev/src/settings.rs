@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use wasdra_sdk::settings::given;
 use wasdra_sdk::shared::names::{is_dns_label, is_driver_name};
 use wasdra_sdk::{Error, Result};
 
@@ -106,11 +107,16 @@ pub struct UsbMatch {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PciMatch {
+    #[serde(default, deserialize_with = "given")]
     pub vendor: Option<Id>,
+    #[serde(default, deserialize_with = "given")]
     pub device: Option<Id>,
+    #[serde(default, deserialize_with = "given")]
     pub class: Option<Class>,
+    #[serde(default, deserialize_with = "given")]
     pub address: Option<Address>,
     /// The address of a virtual function's physical function.
+    #[serde(default, deserialize_with = "given")]
     pub parent: Option<Address>,
 }
 
@@ -190,7 +196,11 @@ impl Settings {
             .map(|(_, field, flag)| format!("{field} has no effect here: use the host's {flag}"));
         let counts = (self.kinds().iter().filter(|kind| kind.count.is_some()))
             .map(|kind| format!("{}: count has no effect outside a group", kind.name.0));
-        flags.chain(counts).collect()
+        let restrictions = self.groups().flat_map(|(field, group)| {
+            let paths = group.paths.iter().chain(&group.nodes);
+            paths.filter_map(move |path| Some(format!("{field}: {}", path.idle_restriction()?)))
+        });
+        flags.chain(counts).chain(restrictions).collect()
     }
 }
 
@@ -285,6 +295,23 @@ impl PathMatch {
     /// How often each match may be reused, to pair with a pattern that has more matches.
     pub fn limit(&self) -> usize {
         self.limit.map_or(1, |limit| limit.0.max(1)) as usize
+    }
+
+    /// Says so if the entry seems to forbid writing, but with the key of the other `type`.
+    fn idle_restriction(&self) -> Option<&'static str> {
+        match (
+            self.path_type,
+            self.read_only,
+            self.permissions.0.contains('w'),
+        ) {
+            (PathType::Device, true, true) => {
+                Some("readOnly has no effect on a Device: use permissions: r")
+            }
+            (PathType::Mount, false, false) => {
+                Some("permissions has no effect on a Mount: use readOnly: true")
+            }
+            _ => None,
+        }
     }
 
     /// The match for a device node that the settings imply, but do not spell out.

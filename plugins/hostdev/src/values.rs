@@ -93,7 +93,11 @@ impl TryFrom<Text> for Address {
         // `lspci` leaves the domain out.
         let lacks_domain = text.matches(':').count() == 1 && text.find(':') <= Some(2);
         let domain = if lacks_domain { "0000:" } else { "" };
-        let address = format!("{domain}{text}").to_ascii_lowercase();
+        let mut address = format!("{domain}{text}").to_ascii_lowercase();
+        // nvidia-smi pads the domain to eight digits.
+        while address.starts_with('0') && address.find(':') > Some(4) {
+            address.remove(0);
+        }
         let is_valid = match address.contains('*') {
             true => {
                 address.matches(':').count() == 2

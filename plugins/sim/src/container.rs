@@ -29,6 +29,15 @@ pub fn private(kind: &Kind, facts: &Facts) -> Result<String> {
     let status = (scope.fill(&status.into())).map_err(|error| error.within("status"))?;
     let env = kind.env.iter().map(|(name, value)| (&**name, &**value));
     let env = fill_env(env, scope)?;
+    // What a claim's placeholder adds to a name is always fit for one.
+    let is_fit = |name: &str| {
+        let written = name.split('{').next().unwrap_or_default();
+        !name.is_empty() && (written.chars()).all(|c| matches!(c, ' '..='~') && c != '=')
+    };
+    if let Some(name) = env.keys().find(|name| !is_fit(name)) {
+        let cause = format!("{name:?} cannot name a variable: use printable ASCII without =");
+        return Err(Error::setting("env", cause));
+    }
     Ok(json!({ "env": env, "status": status }).to_string())
 }
 

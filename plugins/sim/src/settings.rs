@@ -23,7 +23,7 @@ macro_rules! with_kind_fields {
         }
 
         #[derive(Default, Deserialize)]
-        #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+        #[serde(remote = "Self", default, deny_unknown_fields, rename_all = "camelCase")]
         pub struct Sim {
             $($(#[$option])? $field: $type,)+
             #[serde(deserialize_with = "given")]
@@ -53,6 +53,25 @@ macro_rules! with_kind_fields {
             }
         }
     };
+}
+
+/// Left to itself, serde would take a list for the fields in their order, and so `[]` for the defaults.
+impl<'de> Deserialize<'de> for Sim {
+    fn deserialize<D: Deserializer<'de>>(settings: D) -> Result<Self, D::Error> {
+        struct OnlyMapping;
+        impl<'de> Visitor<'de> for OnlyMapping {
+            type Value = Sim;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str("a mapping of settings, or all that kubectl prints for ResourceSlices")
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, fields: A) -> Result<Sim, A::Error> {
+                Sim::deserialize(de::value::MapAccessDeserializer::new(fields))
+            }
+        }
+        settings.deserialize_map(OnlyMapping)
+    }
 }
 
 with_kind_fields! {

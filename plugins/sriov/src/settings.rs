@@ -15,6 +15,7 @@ pub struct Settings {
 pub struct CardSettings {
     pub vendor: Text,
     pub device: Text,
+    #[serde(default, deserialize_with = "wasdra_sdk::settings::given")]
     pub address: Option<String>,
     pub functions: u16,
     #[serde(default = "vfio_pci")]

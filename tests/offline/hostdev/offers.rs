@@ -69,7 +69,9 @@ fn what_the_host_would_refuse_is_left_out_with_a_note_and_all_else_is_allocated(
         let other = json!({"grants": {"mounts": [{"path": "/data", "writable": true}]}});
         let hostdev =
             json!({"name": HOSTDEV, "module": "builtin:hostdev", "api": api, "settings": settings});
-        let host = node.run_drivers(&[misbehaving("other.example.com", 1, other), hostdev], &[]);
+        node.configure(&[misbehaving("other.example.com", 1, other), hostdev]);
+        let mut host = node.spawn_configured(&[]);
+        host.wait_serving();
         let status = wait_for("the other driver's mount to count", || {
             Some(host.cli(&["status"])).filter(|status| status.contains("\"/data/below\""))
         });
@@ -97,6 +99,10 @@ fn what_the_host_would_refuse_is_left_out_with_a_note_and_all_else_is_allocated(
                 if name == "planted" {
                     // A container could repoint this link between the host's check and the runtime.
                     assert_eq!(answer.devices[0].host_path, "/dev/fuse");
+                    assert!(
+                        status.contains("/opt/cache/link lies in a writable mount"),
+                        "{status}"
+                    );
                 }
             }
         }

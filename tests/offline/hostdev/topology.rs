@@ -45,6 +45,14 @@ fn status_counts_the_cpus_and_devices_of_each_zone() {
     node.prepare(HOSTDEV, &node.claim("gpu", HOSTDEV, &[&gpu]))
         .unwrap();
 
+    // Admin access takes nothing, so the other devices stay available.
+    let fuse = node.api.device_names(HOSTDEV).pop().unwrap();
+    let monitor = node.claim("monitor", HOSTDEV, &[&fuse]);
+    let mut claim = node.api.claim(&monitor);
+    claim["status"]["allocation"]["devices"]["results"][0]["adminAccess"] = true.into();
+    node.api.put("resourceclaims", claim);
+    node.prepare(HOSTDEV, &monitor).unwrap();
+
     let status = host.json(&["status", "--topology"]);
     let mut rows = Vec::new();
     for zone in status["topology"].as_array().unwrap() {

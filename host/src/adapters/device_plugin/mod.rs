@@ -18,6 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use self::allocations::Allocations;
+pub use self::offers::offers as plugin_offers;
 use self::offers::{MAX_RESOURCES, Offer, offers};
 use self::resource::Resource;
 use super::PodResources;

@@ -13,9 +13,9 @@ pub use publisher::{TopologyArgs, publish};
 pub use zones::Zone;
 
 use crate::adapters::pod_resources::Pod;
-use crate::adapters::{plugin_device_ids, resource_name};
+use crate::adapters::{plugin_offers, resource_name};
 use crate::agent::{Agent, RunningDriver};
-use crate::model::{Api, Health, NodeName};
+use crate::model::{Api, Device, Health, NodeName};
 use crate::os::sync::blocking;
 use zones::CountedDevice;
 
@@ -33,30 +33,34 @@ async fn with_pods(agent: &Agent) -> Result<(Vec<Zone>, Vec<Pod>)> {
     let node_name = &agent.options().node_name;
     let mut own = Vec::new();
     for driver in agent.drivers() {
-        own.extend(slots(&driver, node_name).await);
+        own.extend(slots(&driver, node_name));
     }
     Ok((zones::count(&nodes, &allocatable, &pods, own), pods))
 }
 
 /// A driver's devices. The kubelet's own list lacks those that are unhealthy or served by DRA.
-async fn slots(driver: &RunningDriver, node: &NodeName) -> Vec<CountedDevice> {
+fn slots(driver: &RunningDriver, node: &NodeName) -> Vec<CountedDevice> {
     let mut inventory = (*driver.offered()).clone();
     inventory.pools.retain(|pool| !pool.is_shared());
-    let claims = driver.held_claims().await;
-    let held: std::collections::HashSet<_> = claims.iter().flat_map(|c| &c.devices).collect();
-    let mut slots = Vec::new();
-    for (id, device) in inventory.devices() {
-        let ids = match driver.devices().api() {
-            Api::Dra => vec![id.to_string()],
-            Api::DevicePlugin => plugin_device_ids(node, &id, device).collect(),
-        };
-        slots.extend(ids.into_iter().map(|slot_id| CountedDevice {
-            resource: resource_name(driver.name(), device),
-            id: slot_id,
-            numa_nodes: device.numa_nodes.iter().map(|n| i64::from(*n)).collect(),
-            allocatable: device.health != Health::Unhealthy,
-            taken: held.contains(&id) && !device.allows_sharing(),
-        }));
+    let counted = |id: String, device: &Device, taken| CountedDevice {
+        resource: resource_name(driver.name(), device),
+        id,
+        numa_nodes: device.numa_nodes.iter().map(|n| i64::from(*n)).collect(),
+        allocatable: device.health != Health::Unhealthy,
+        taken,
+    };
+    if driver.devices().api() == Api::DevicePlugin {
+        let (offers, _) = plugin_offers(driver.name(), node, &inventory);
+        let replicas = offers.values().flat_map(|offer| offer.replicas());
+        return (replicas.map(|one| counted(one.id.clone(), &one.device, false))).collect();
     }
-    slots
+    let used = driver.used_devices();
+    let devices = inventory.devices().map(|(id, device)| {
+        counted(
+            id.to_string(),
+            device,
+            used.contains(&id) && !device.allows_sharing(),
+        )
+    });
+    devices.collect()
 }

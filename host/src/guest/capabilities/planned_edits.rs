@@ -9,8 +9,9 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::Call;
+use super::paths::{join_path, split_path};
 use crate::guest::runtime::bindings::device_types as wit;
-use crate::model::Pool;
+use crate::model::{Edits, Pool};
 
 /// A field of a pool that is for the host, and is never published.
 const FIELD: &str = "wasdraPlannedEdits";
@@ -44,17 +45,35 @@ pub fn leave_out_refused(pool: &mut Pool, call: &Call) -> Result<Vec<String>> {
     call.judge_at_each_start();
     let (mut notes, mut refused) = (Vec::new(), HashSet::new());
     for plan in plans {
-        let judged = call.accept_edits(None, &edits(plan.device_nodes, plan.mounts));
+        let planned = edits(plan.device_nodes, plan.mounts);
+        let judged = call.accept_edits(None, &planned);
         // Running out of time says nothing about the device.
         call.check_time()?;
-        if let (Err(error), Some(first)) = (judged, plan.devices.first()) {
-            notes.push(format!("{first} is left out: {error:#}"));
-            refused.extend(plan.devices);
+        match (judged, plan.devices.first()) {
+            (Err(error), Some(first)) => {
+                notes.push(format!("{first} is left out: {error:#}"));
+                refused.extend(plan.devices);
+            }
+            (Ok(given), Some(first)) if call.keeps_paths() => {
+                notes.extend(resolved_link(&planned, &given).map(|path| {
+                    format!(
+                        "{first}: {path} lies in a writable mount, so a container waits once that \
+                         link leads to another node; set readOnly: true on the mount"
+                    )
+                }));
+            }
+            _ => {}
         }
     }
     pool.devices
         .retain(|device| !refused.contains(&device.name));
     Ok(notes)
+}
+
+/// A node's path that the runtime will not get as the guest wrote it.
+fn resolved_link(planned: &wit::Edits, given: &Edits) -> Option<String> {
+    let mut paths = (planned.device_nodes.iter()).map(|node| join_path(&split_path(&node.path)));
+    paths.find(|path| !(given.device_nodes.iter()).any(|node| node.path.starts_with(path)))
 }
 
 fn edits(device_nodes: Vec<PlannedPath>, mounts: Vec<PlannedPath>) -> wit::Edits {

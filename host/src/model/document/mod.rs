@@ -76,12 +76,12 @@ impl Document {
         ))
     }
 
-    /// Like [`parse`](Self::parse), for a guest's settings. Blank text is what a failed export or an
+    /// Like [`parse`](Self::parse), for a guest's settings. Blank text or `null` is what a failed export or an
     /// unset variable leaves, so it is refused instead of meaning the guest's defaults.
     pub fn parse_settings(origin: &str, bytes: &[u8], limits: &Limits) -> Result<Self> {
         let document = Self::parse(origin, bytes, limits)?;
         ensure!(
-            !encoding_rs::UTF_8.decode(bytes).0.trim().is_empty(),
+            !["", "null", "---"].contains(&encoding_rs::UTF_8.decode(bytes).0.trim()),
             "{} is empty; for the guest's defaults, write {{}} or give no settings",
             one_line(origin)
         );

@@ -43,6 +43,10 @@ fn the_ordinary_links_on_the_way_to_a_mount_need_no_target() {
         .symlink("/var/run", "../run")
         .dir("/usr/lib/firmware")
         .symlink("/lib", "usr/lib")
+        .dir("/sys/devices/system/cpu/cpufreq/policy0")
+        .symlink("/sys/devices/system/cpu/cpu0/cpufreq", "../cpufreq/policy0")
+        .dir("/sys/fs/cgroup/cpu,cpuacct")
+        .symlink("/sys/fs/cgroup/cpu", "cpu,cpuacct")
         .symlink(format!("{port}/device"), "../..")
         .symlink("/sys/class/infiniband/mlx5_0", &port)
         .symlink("/sys/bus/pci/devices/0000:00:02.0", card);
@@ -50,6 +54,11 @@ fn the_ordinary_links_on_the_way_to_a_mount_need_no_target() {
         ("/var/run/dbus", "/run/dbus"),
         ("/var/run/db*", "/run/dbus"),
         ("/lib/firmware", "/usr/lib/firmware"),
+        (
+            "/sys/devices/system/cpu/cpu0/cpufreq",
+            "/sys/devices/system/cpu/cpufreq/policy0",
+        ),
+        ("/sys/fs/cgroup/cpu", "/sys/fs/cgroup/cpu,cpuacct"),
         ("/sys/class/infiniband", "/sys/class/infiniband"),
         ("/sys/class/infiniband/*", &port),
         ("/sys/class/infiniband/*/device", card),

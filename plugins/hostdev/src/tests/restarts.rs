@@ -214,3 +214,70 @@ fn neither_a_node_nor_a_mount_leads_to_another_card() {
         }
     }
 }
+
+#[test]
+fn a_mounted_folder_whose_name_is_an_address_keeps_to_that_address() {
+    let sensors = |names: &[&str]| {
+        let add = |all: Hardware, name: &&str| {
+            let folder = format!("/sys/devices/w1_bus_master1/{name}");
+            let mut all = all.link(&format!("/sys/bus/w1/devices/{name}"), &folder);
+            (all.entries).push((format!("{folder}/temperature"), Entry::File("1".into())));
+            all
+        };
+        [names.iter().fold(Hardware::default(), add)]
+    };
+    let group = || json!({"paths": [{"path": "/sys/bus/w1/devices/28-*", "type": "Mount"}]});
+    assert_eq!(
+        restart(group(), &sensors(&["28-aa", "28-bb"]), &sensors(&["28-bb"])),
+        ["refused"; 2]
+    );
+    assert_eq!(
+        restart(group(), &sensors(&["28-bb"]), &sensors(&["28-aa", "28-bb"])),
+        ["/sys/devices/w1_bus_master1/28-bb"; 2]
+    );
+}
+
+#[test]
+fn a_parent_that_the_kernel_has_counted_anew_is_the_same_hardware() {
+    let behind =
+        |below: &str| [pci("0000:41:00.0", "8086:1234", "010601").node(below, "sg1", 21, 1)];
+    for (before, after, expected) in [
+        (
+            "serio0/input/input0/event0",
+            "serio0/input/input7/event3",
+            "/dev/sg1",
+        ),
+        (
+            "serio0/input/input0/event0",
+            "serio1/input/input0/event0",
+            "refused",
+        ),
+        ("rc/rc0/lirc0", "rc/rc1/lirc0", "/dev/sg1"),
+        (
+            "0018:06CB:CE7E.0001/hidraw/hidraw0",
+            "0018:06CB:CE7E.000A/hidraw/hidraw0",
+            "/dev/sg1",
+        ),
+        (
+            "0018:06CB:CE7E.0001/hidraw/hidraw0",
+            "0018:06CB:1111.0001/hidraw/hidraw0",
+            "refused",
+        ),
+        (
+            "host1/target1:0:0/1:0:0:0/sg/sg1",
+            "host2/target2:0:0/2:0:0:0/sg/sg1",
+            "/dev/sg1",
+        ),
+        (
+            "host1/target1:0:0/1:0:0:0/sg/sg1",
+            "host1/target1:0:0/1:0:0:1/sg/sg1",
+            "refused",
+        ),
+    ] {
+        assert_eq!(
+            restart(paths(&["/dev/sg1"]), &behind(before), &behind(after)),
+            [expected; 2],
+            "{after}"
+        );
+    }
+}

@@ -135,3 +135,58 @@ fn a_bad_setting_is_named_by_its_field() {
         );
     }
 }
+
+#[test]
+fn a_pci_filter_without_a_value_is_refused_and_not_widened() {
+    for key in ["vendor", "device", "class", "address", "parent"] {
+        let mut filter = json!({"vendor": "1002", "class": "03"});
+        filter[key] = Value::Null;
+        let error = Host::new(settings_with(json!({"pci": [filter]})))
+            .err()
+            .unwrap();
+        assert!(
+            error.to_string().contains(&format!("{key}: has no value")),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn an_address_may_be_written_as_nvidia_smi_prints_it() {
+    let gpu = |address| hardware::pci(address, "10de:20b5", "030200");
+    machine(&[gpu("0000:41:00.0").node("drm/card0", "dri/card0", 226, 0)]);
+    let nodes = json!([{"path": "/dev/dri/card*"}]);
+    let group = json!({"pci": [{"address": "00000000:41:00.0"}], "nodes": nodes});
+    assert_eq!(offered(&mut host(group)), ["/dev/dri/card0:/dev/dri/card0"]);
+}
+
+#[test]
+fn a_restriction_that_belongs_to_the_other_type_gets_a_note() {
+    FakeNode::new()
+        .char_device("/dev/kvm", 10, 232)
+        .dir("/data");
+    for (path, expected) in [
+        (
+            json!({"path": "/dev/kvm", "readOnly": true}),
+            Some("use permissions: r"),
+        ),
+        (
+            json!({"path": "/data", "type": "Mount", "permissions": "r"}),
+            Some("use readOnly: true"),
+        ),
+        (
+            json!({"path": "/dev/kvm", "readOnly": true, "permissions": "r"}),
+            None,
+        ),
+        (json!({"path": "/data", "type": "Mount"}), None),
+    ] {
+        let notes = host(json!({"paths": [path]})).discover().unwrap().notes;
+        let mend = notes
+            .first()
+            .and_then(|note| note.split_once(" has no effect on a "));
+        assert_eq!(
+            mend.and_then(|(_, rest)| Some(rest.split_once(": ")?.1)),
+            expected
+        );
+    }
+}

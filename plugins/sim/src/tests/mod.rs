@@ -331,6 +331,8 @@ fn bad_settings_are_refused_with_their_field() {
         ),
         (json!({ "prefix": "GPU" }), "prefix: use at most"),
         (json!({ "replicas": 0 }), "replicas: must be"),
+        (json!([]), "invalid type: sequence, expected a mapping"),
+        (json!({ "env": { "A=B": "c" } }), "env: \"A=B\" cannot name"),
         (json!({ "unhealthy": ["gpu-8"] }), "unhealthy[0]: no device"),
         (
             json!({ "attributes": { "a": [] } }),
