@@ -41,7 +41,7 @@ metadata:
     app.kubernetes.io/component: node
     app.kubernetes.io/instance: wasdra
     app.kubernetes.io/name: wasdra
-  name: wasdra-892b5939
+  name: wasdra-9c6a1c51
   namespace: wasdra
 data:
   node.yaml: |
@@ -153,6 +153,12 @@ spec:
       terminationGracePeriodSeconds: 60
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: wasdra.local/fleet, operator: DoesNotExist}
       tolerations:
         - effect: NoSchedule
           key: node-role.kubernetes.io/control-plane
@@ -237,7 +243,7 @@ spec:
               mountPath: "/var/run/cdi"
       volumes:
         - configMap:
-            name: wasdra-892b5939
+            name: wasdra-9c6a1c51
             optional: true
           name: config
         - {name: admin, emptyDir: {}}

@@ -25,19 +25,6 @@
 {{- join "," $pairs -}}
 {{- end }}
 
-{{/* A pod on a simulated node would never run, whatever it tolerates. */}}
-{{- define "wasdra.fleetPodSpec" -}}
-{{- include "wasdra.podSpec" . }}
-{{- if not .Values.affinity }}
-affinity:
-  nodeAffinity:
-    requiredDuringSchedulingIgnoredDuringExecution:
-      nodeSelectorTerms:
-        - matchExpressions:
-            - {key: wasdra.local/fleet, operator: DoesNotExist}
-{{- end }}
-{{- end }}
-
 {{/* The rights on leases, as a Role with its binding. Takes the root context, a component, and more metadata. */}}
 {{- define "wasdra.fleetLeases" -}}
 {{- $owner := initial . -}}

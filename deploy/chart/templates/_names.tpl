@@ -65,11 +65,11 @@ automountServiceAccountToken: false
 {{- end }}
 
 {{/*
-The image and the mounts are part of this name: a pod that waits for its replacement must not be
-handed drivers that it cannot run. The config itself is part of it only if it is not to be reloaded.
+The image, the mounts and the keys are part of this name: a pod that waits for its replacement must not be
+handed drivers that it cannot run or verify. The config itself is part of it only if it is not to be reloaded.
 */}}
 {{- define "wasdra.configName" -}}
-{{- $pod := list .Values.image .Chart.AppVersion (include "wasdra.hostMounts" .) .Values.extraVolumeMounts -}}
+{{- $pod := list .Values.image .Chart.AppVersion (include "wasdra.hostMounts" .) .Values.extraVolumeMounts (include "wasdra.verifyKeys" .) -}}
 {{- if include "wasdra.rollsConfig" . -}}
   {{- $needs := include "wasdra.needs" . | fromJson -}}
   {{- $pod = concat $pod (list .Values.policy (ternary $needs.shared list (empty .Values.publisher.enabled | not))) -}}

@@ -12,6 +12,14 @@ nodeSelector:
 {{- with .Values.affinity }}
 affinity:
   {{- toYaml . | nindent 2 }}
+{{- else }}
+{{- /* A fleet's Node would report the pod as running, and run nothing. */}}
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: wasdra.local/fleet, operator: DoesNotExist}
 {{- end }}
 {{- with .Values.tolerations }}
 tolerations:

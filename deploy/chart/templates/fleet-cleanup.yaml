@@ -48,7 +48,7 @@ spec:
       serviceAccountName: {{ include "wasdra.account" $cleanup }}
       automountServiceAccountToken: true
       restartPolicy: OnFailure
-      {{- include "wasdra.fleetPodSpec" . | trim | nindent 6 }}
+      {{- include "wasdra.podSpec" . | trim | nindent 6 }}
       containers:
         - name: remove
           {{- include "wasdra.container" (list . 65532) | nindent 10 }}

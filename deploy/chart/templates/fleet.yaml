@@ -71,7 +71,7 @@ spec:
       automountServiceAccountToken: true
       {{- /* Time to remove thousands of Nodes and slices. */}}
       terminationGracePeriodSeconds: 300
-      {{- include "wasdra.fleetPodSpec" . | trim | nindent 6 }}
+      {{- include "wasdra.podSpec" . | trim | nindent 6 }}
       containers:
         - name: wasdra
           {{- include "wasdra.container" (list . 65532) | nindent 10 }}

@@ -173,13 +173,11 @@ webhooks:
       - name: changes-parameters
         expression: >-
           oldObject == null || oldObject.?{{ $path }}.orValue([]) != object.?{{ $path }}.orValue([])
-      {{- if eq $failurePolicy "Fail" }}
-      {{- /* Helm makes the release's own classes before the webhook's pods run. */}}
+      {{- /* Helm applies the release's own classes before the webhook's new pods run. */}}
       - name: is-not-of-this-release
         expression: >-
           object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') != 'wasdra' ||
           object.metadata.?labels[?'app.kubernetes.io/instance'].orValue('') != {{ toJson $.Release.Name }}
-      {{- end }}
       {{- end }}
   {{- end }}
 {{- end }}

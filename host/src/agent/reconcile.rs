@@ -27,6 +27,7 @@ const RETRY_AFTER_OVERLAP: Duration = Duration::from_secs(1);
 /// The version that serves sets the node back, so each attempt rebuilds its devices.
 const RETRY_AFTER_PARTIAL_SETUP: Duration = Duration::from_secs(3600);
 const UPKEEP: Duration = Duration::from_secs(30);
+const HANDOVER_POLL: Duration = Duration::from_secs(1);
 
 /// The config, with the task of each entry. The policy's entry comes first.
 #[derive(Default)]
@@ -165,7 +166,11 @@ impl Agent {
                 .into_iter()
                 .filter(|driver| driver.devices().is_retiring());
             let mut leaving: Vec<_> = retiring.map(|driver| driver.name().clone()).collect();
+            let mut pause = UPKEEP;
             if are_all_known {
+                if self.awaits_handover(names.clone()).await {
+                    pause = HANDOVER_POLL;
+                }
                 leaving.extend(self.left_behind(names).await);
             }
             for name in leaving {
@@ -180,7 +185,7 @@ impl Agent {
                 .iter()
                 .try_for_each(|driver| self.check_overlap(&driver.devices().catalog()));
             self.problems.track("OfferedThroughBothApis", "", overlap);
-            timeout(UPKEEP, progressed.changed()).await.ok();
+            timeout(pause, progressed.changed()).await.ok();
         }
     }
 

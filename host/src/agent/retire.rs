@@ -105,6 +105,20 @@ impl Agent {
         .await
     }
 
+    /// Whether another host, such as the old pod of a surge, still serves a driver that this one
+    /// must retire once that host has gone.
+    pub(super) async fn awaits_handover(
+        self: &Arc<Self>,
+        configured: BTreeSet<DriverName>,
+    ) -> bool {
+        let is_awaited = move |agent: &Self, name: &DriverName, _| {
+            Ok(!configured.contains(name)
+                && agent.find(name).is_none()
+                && Presence::is_served(&state_dir(&agent.options.kubelet_dir, name))?)
+        };
+        !self.remembered("handover", is_awaited).await.is_empty()
+    }
+
     /// Whether a device plugin has loaded while a driver with claims has not. Until that one has
     /// discovered, nobody can tell whether the device plugin offers the devices that its claims hold.
     pub(super) async fn may_offer_held_devices(self: &Arc<Self>) -> bool {

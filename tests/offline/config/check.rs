@@ -158,6 +158,19 @@ drivers:
 }
 
 #[test]
+fn unquoted_values_mean_what_they_mean_to_helm() {
+    let values = |entry| format!("events: true\ndrivers:\n- {entry}");
+    let entry = "{module: 'builtin:sim', settings: {count: 010}, deviceMetadata: yes}";
+    assert_finds(
+        &findings(&values(entry), &[]),
+        &[
+            ("file", "passed", "values"),
+            ("drivers[0]", "passed", "finds 8 devices"),
+        ],
+    );
+}
+
+#[test]
 fn the_projects_own_values_pass() {
     let mut files = entries(&repository().join("deploy/examples/values")).unwrap();
     files.push(repository().join("deploy/chart/values.yaml"));

@@ -86,6 +86,27 @@ fn a_driver_comes_and_goes_with_its_label_and_stays_for_its_claims() {
 }
 
 #[test]
+fn a_new_host_takes_over_a_retiring_driver_when_the_old_one_goes() {
+    let node = Node::start();
+    set_labels(&node, json!({"hardware": "widget"}));
+    node.configure(&[sim(json!({"nodeSelector": {"hardware": "widget"}}))]);
+    let run = |pod| node.run(&["--config", "config.json", "--pod-uid", pod]);
+    let mut old = run("old");
+    node.wait_devices(DRIVER, 1);
+    let held = node.claim("held", DRIVER, &["gpu-0"]);
+    node.prepare(DRIVER, &held).unwrap();
+    set_labels(&node, json!({}));
+    node.wait_devices(DRIVER, 0);
+
+    let new = run("new");
+    assert!(old.terminate().success());
+    wait_until("the new host to take over", || {
+        new.json(&["status"])["drivers"][0]["retiring"] == true
+    });
+    wait_until("an unprepare", || node.unprepare(DRIVER, &held).is_ok());
+}
+
+#[test]
 fn labels_that_cannot_be_read_are_not_taken_for_none() {
     let node = Node::start();
     set_labels(&node, json!({"pool": "b"}));

@@ -123,6 +123,31 @@ fn an_unbound_pod_is_told_which_devices_are_held_tainted_or_absent() {
 }
 
 #[test]
+fn a_request_for_all_and_requests_that_fit_only_alone_are_explained() {
+    let cluster = Cluster::start(1);
+    put_class(&cluster, "gpus", SIM);
+    cluster.api().add_claim("greedy", SIM, &["gpu-0"]);
+    cluster.nodes[0].wait_devices(SIM, 8);
+    let all = json!({"exactly": {"deviceClassName": "gpus", "allocationMode": "All"}});
+    assert_has(
+        &why_waiting(&cluster, all),
+        &["no node has all of them free", "7 free, 1 held"],
+    );
+
+    let four = |name| json!({"name": name, "exactly": {"deviceClassName": "gpus", "count": 4}});
+    let metadata = json!({"namespace": "default", "name": "wanted"});
+    let spec = json!({"devices": {"requests": [four("a"), four("b")]}});
+    (cluster.api()).put(
+        "resourceclaims",
+        json!({"metadata": metadata, "spec": spec}),
+    );
+    assert_has(
+        &cluster.cli("why pod/waiting"),
+        &["together need 8 devices of sim.wasdra.local, but no node has more than 7"],
+    );
+}
+
+#[test]
 fn a_bound_pod_is_told_what_its_node_does_with_its_claim() {
     let mut cluster = Cluster::start(1);
     let bound = |claim| {

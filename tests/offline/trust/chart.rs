@@ -110,4 +110,37 @@ fn check_judges_the_modules_in_the_values_by_their_keys() {
     assert!(!check(&key).0);
     team.sign_file(Cosign::V3, &module, "--bundle", "bundle");
     assert!(check(&key).0);
+
+    let mut pinned = wasdra();
+    pinned
+        .args(["check", "--config"])
+        .arg(folder.path().join("values.json"));
+    let other = Signer::new();
+    let output = pinned
+        .arg("--verify-key")
+        .arg(other.key())
+        .output()
+        .unwrap();
+    assert!(
+        !output.status.success(),
+        "the values replaced the flag's key"
+    );
+    assert_says(&String::from_utf8(output.stdout).unwrap(), "sign");
+}
+
+#[test]
+fn a_pod_without_the_new_keys_is_not_handed_the_new_config() {
+    let name = |values| all(&render(values), "ConfigMap")[0]["metadata"]["name"].clone();
+    assert_ne!(name(json!({})), name(json!({"verify": {"keys": [KEY]}})));
+}
+
+#[test]
+fn no_pod_lands_on_a_fleets_node_whatever_it_tolerates() {
+    let on = json!({"enabled": true});
+    let objects =
+        render(json!({"tolerations": [{"operator": "Exists"}], "publisher": on, "webhook": on}));
+    for workload in [all(&objects, "DaemonSet"), all(&objects, "Deployment")].concat() {
+        let affinity = workload["spec"]["template"]["spec"]["affinity"].to_string();
+        assert_says(&affinity, "wasdra.local/fleet");
+    }
 }

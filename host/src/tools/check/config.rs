@@ -14,7 +14,7 @@ use crate::devices::{Catalog, LoadedGuest, NodeIdentity};
 use crate::guest::source::signature::Keys;
 use crate::guest::source::{Fetcher, Module, ModuleRef};
 use crate::guest::{NoLedger, Sandbox, SandboxOptions};
-use crate::model::document::Document;
+use crate::model::document::{Document, read_limited};
 use crate::model::{Digest, DriverName, Limits};
 use crate::os::sync::blocking;
 
@@ -102,7 +102,15 @@ pub async fn check_config(subject: &ConfigSubject, options: &CheckOptions) -> Re
 }
 
 fn read(path: &Path, mut limits: Limits) -> Result<ReadFile> {
-    let document = Document::read(path, &limits)?;
+    let (origin, bytes) = (
+        path.display().to_string(),
+        read_limited(path, limits.config_size)?,
+    );
+    let mut document = Document::parse(&origin, &bytes, &limits)?;
+    if ChartValues::recognise(&document)?.is_some() {
+        // Helm reads YAML as kubectl does.
+        document = (Document::parse_manifests(&origin, &bytes, &limits)?.pop()).unwrap_or(document);
+    }
     let mut keys = None;
     let (document, kind) = match ChartValues::recognise(&document)? {
         Some(values) => {
@@ -203,6 +211,8 @@ impl Loader<'_> {
             }
             _ => module.clone(),
         };
-        self.fetcher.fetch(&module, pin).await
+        // The file under review must not be able to replace the keys that the command was given.
+        let module = self.fetcher.fetch(&module, pin).await?;
+        self.subject.fetcher.keys.admit(module).await
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::devices::{DeviceReport, Devices, State, tally};
+use super::devices::{DeviceReport, Devices, State, most_free_on_one_node, tally};
 use super::{Facts, Report, counted, strings};
 use crate::cluster::{Cluster, Objects, items, text};
 
@@ -165,15 +165,26 @@ impl Request {
                 "needs {class}, but no ResourceSlice offers a device of {drivers} where the pod may run"
             ));
         }
-        let mut free_on = BTreeMap::new();
-        for device in devices
-            .iter()
-            .filter(|device| device.state.can_be_allocated())
-        {
-            *free_on.entry(device.node.as_deref()).or_insert(0) += 1;
+        let most = most_free_on_one_node(devices);
+        // Which devices "all" means is known only where the selectors do no more than name a driver.
+        let names_only_driver =
+            |one: &String| !one.contains("&&") && required_driver(one).is_some();
+        if self.count == "all" && self.selectors.iter().all(names_only_driver) {
+            let is_blocked = |device: &&DeviceReport| {
+                !device.state.can_be_allocated() && device.state != State::Absent
+            };
+            let blocked: Vec<_> = devices
+                .iter()
+                .filter(is_blocked)
+                .map(|one| &one.node)
+                .collect();
+            if !blocked.is_empty() && devices.iter().all(|one| blocked.contains(&&one.node)) {
+                return Some(format!(
+                    "needs all of {class} on one node, and no node has all of them free. Where the pod may run, {drivers} has {}.",
+                    tally(devices)
+                ));
+            }
         }
-        let anywhere = free_on.remove(&None).unwrap_or(0);
-        let most = anywhere + free_on.into_values().max().unwrap_or(0);
         (most < self.count.parse().unwrap_or(1)).then(|| {
             let (count, tally) = (&self.count, tally(devices));
             let most = if most == 0 {
@@ -253,6 +264,9 @@ fn explain_unallocated(
     if facts.classes.is_none() || facts.published.is_none() {
         return;
     }
+    if let Some(reason) = shortage_together(devices, requests) {
+        (report.reasons).push(format!("The requests of claim {claim} {reason}"));
+    }
     for alternatives in requests {
         let (mut shortages, mut free) = (Vec::new(), 0);
         for request in alternatives {
@@ -276,6 +290,32 @@ fn explain_unallocated(
             )),
         }
     }
+}
+
+/// Why requests that can each be met cannot all be, if that is certain.
+fn shortage_together(devices: &Devices, requests: &[Vec<Request>]) -> Option<String> {
+    let mut needed = BTreeMap::<_, (usize, usize)>::new();
+    for alternatives in requests {
+        let [request] = &alternatives[..] else {
+            continue;
+        };
+        let candidates = devices.candidates(request);
+        // Requests may have one device between them if it is shared, or under admin access.
+        let may_share =
+            request.spec["adminAccess"] == true || devices.is_any_shareable(&candidates);
+        if let (Some(drivers), false, None) =
+            (&request.drivers, may_share, request.shortage(&candidates))
+        {
+            let (count, most) = needed.entry(drivers).or_default();
+            *count = count.saturating_add(request.count.parse().unwrap_or(1));
+            *most = most_free_on_one_node(&candidates).max(*most);
+        }
+    }
+    let (drivers, (count, most)) = needed.into_iter().find(|(_, (count, most))| count > most)?;
+    let drivers = Vec::from_iter(drivers.iter().cloned()).join(", ");
+    Some(format!(
+        "together need {count} devices of {drivers}, but no node has more than {most} free."
+    ))
 }
 
 fn explain_allocated(facts: &Facts, devices: &Devices, claim: &Value, report: &mut Report) {

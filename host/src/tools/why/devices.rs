@@ -75,6 +75,16 @@ pub fn tally(devices: &[DeviceReport]) -> String {
     format!("{total}: {}", counts.collect::<Vec<_>>().join(", "))
 }
 
+/// The most of these devices that one node could allocate.
+pub fn most_free_on_one_node(devices: &[DeviceReport]) -> usize {
+    let mut free_on = BTreeMap::new();
+    for device in devices.iter().filter(|one| one.state.can_be_allocated()) {
+        *free_on.entry(device.node.as_deref()).or_insert(0) += 1;
+    }
+    let anywhere = free_on.remove(&None).unwrap_or(0);
+    anywhere + free_on.into_values().max().unwrap_or(0)
+}
+
 /// What the API server knows of devices.
 #[derive(Default)]
 pub struct Published {
@@ -256,6 +266,15 @@ impl<'a> Devices<'a> {
             [&one.driver, &one.pool, &one.name].map(|name| natural_order(name))
         });
         devices
+    }
+
+    pub fn is_any_shareable(&self, devices: &[DeviceReport]) -> bool {
+        devices.iter().any(|device| {
+            let listed = self
+                .listed
+                .get(&[&*device.driver, &device.pool, &device.name]);
+            listed.is_some_and(|listed| listed.fields["allowMultipleAllocations"] == true)
+        })
     }
 
     /// The state of a device that is allocated to one of the pod's claims.

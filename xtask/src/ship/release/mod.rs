@@ -10,7 +10,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use wasdra_harness::command::CommandExt;
-use wasdra_harness::folders::target;
+use wasdra_harness::folders::{repository, target};
 use wasdra_harness::guests::bundled;
 
 use super::architecture::Architecture;
@@ -70,6 +70,10 @@ impl Release {
 pub fn run(options: &Options) -> Result<()> {
     // The builds take long, so everything else that can fail comes first.
     Architecture::native()?;
+    ensure!(
+        !repository().join("tests/released").join(VERSION).exists(),
+        "{VERSION} is released already: raise the version in Cargo.toml and deploy/chart/Chart.yaml"
+    );
     let folder =
         (options.into.clone()).unwrap_or_else(|| target().join(format!("wasdra-{VERSION}")));
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
