@@ -6,10 +6,18 @@ pub mod config;
 mod limits;
 #[path = "../../host/src/model/mod.rs"]
 pub mod model;
+#[path = "../../host/src/agent/config/overrides.rs"]
+mod overrides;
+#[path = "../../host/src/agent/config/placement.rs"]
+pub mod placement;
 #[path = "../../host/src/claims/ledger/record.rs"]
 pub mod record;
 #[path = "../../host/src/guest/source/reference.rs"]
 pub mod reference;
+
+// The names by which the config's files know each other.
+use config::{self as file, Config, DriverEntry};
+use placement::{Override, Placement};
 
 /// What the host's files take from its `guest` module.
 mod guest {

@@ -110,9 +110,7 @@ async fn floor(api: &Api, count: usize, node: &Value, slices: &[Value]) -> Resul
         anyhow::Ok(())
     };
     let began = Instant::now();
-    let all = stream::iter(0..count)
-        .map(|index| make(index))
-        .buffer_unordered(AT_ONCE);
+    let all = stream::iter(0..count).map(make).buffer_unordered(AT_ONCE);
     all.try_collect::<()>().await?;
     Ok(began.elapsed())
 }

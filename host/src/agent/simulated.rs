@@ -32,11 +32,13 @@ pub struct Simulated {
     pub crashed: CancellationToken,
 }
 
+/// A reference and its pin.
+type Wanted = (String, Option<Digest>);
 type Fetched = OnceCell<Result<Module, (String, Instant)>>;
 
 /// The modules of a fleet's config. Each is read or pulled once, and is in memory once.
 #[derive(Default)]
-pub struct SharedModules(Mutex<HashMap<(String, Option<Digest>), Arc<Fetched>>>);
+pub struct SharedModules(Mutex<HashMap<Wanted, Arc<Fetched>>>);
 
 impl SharedModules {
     /// Call it when the config is saved, since a module's file may have changed with it.

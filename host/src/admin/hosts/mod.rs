@@ -29,6 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// For requests that pull and compile a module, or run a guest's `unprepare`.
 const PATIENCE_FOR_GUESTS: Duration = Duration::from_secs(600);
 
+type ShowProgress = fn(Option<&str>);
+
 /// How hard the hosts are pressed, and how the user hears of the progress.
 #[derive(Clone, Copy)]
 pub struct Pace {
@@ -37,7 +39,7 @@ pub struct Pace {
     /// How long each may be silent. The default depends on the request.
     pub patience: Option<Duration>,
     /// Gets a line at each period while replies are due, and `None` at the end.
-    pub progress: Option<(Duration, fn(Option<&str>))>,
+    pub progress: Option<(Duration, ShowProgress)>,
 }
 
 /// The hosts that a command addresses.
