@@ -41,7 +41,7 @@ pub fn answer(state: &mut State, seen: &Seen, body: Value) -> Answer {
         name,
     };
     match (seen.method.as_str(), rest) {
-        ("GET", [resource]) => list(state, seen, resource),
+        ("GET", [resource]) => list(state, seen, resource, namespace),
         ("POST", [resource]) => {
             let name = text(&body["metadata"]["name"]);
             match state.store.get(resource, namespace, name) {
@@ -75,7 +75,7 @@ fn ok(json: Value) -> Answer {
     Answer::Json(200, json)
 }
 
-fn list(state: &mut State, seen: &Seen, resource: &str) -> Answer {
+fn list(state: &mut State, seen: &Seen, resource: &str, namespace: &str) -> Answer {
     let selector = parameter(seen, "fieldSelector");
     if parameter(seen, "watch") == "true" {
         let since = parameter(seen, "resourceVersion").parse();
@@ -89,7 +89,9 @@ fn list(state: &mut State, seen: &Seen, resource: &str) -> Answer {
         let mut terms = labels.split(',').filter_map(|term| term.split_once('='));
         terms.all(|(key, value)| object["metadata"]["labels"][key] == value)
     };
-    let selected = state.store.list(resource).filter(has_labels);
+    let is_inside =
+        |object: &&Value| namespace.is_empty() || object["metadata"]["namespace"] == namespace;
+    let selected = (state.store.list(resource).filter(is_inside)).filter(has_labels);
     let mut selected = selected.filter(|o| selects(&selector, o)).skip(skip);
     let items: Vec<_> = selected.by_ref().take(limit).collect();
     let next = selected.next().map(|_| (skip + limit).to_string());
