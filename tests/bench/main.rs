@@ -20,7 +20,7 @@ use wasdra_harness::{Component, Node};
 use self::api::Api;
 use self::subject::{BINARY_VARIABLE, Subject};
 
-/// Measures wasdra on a real node. It needs root, and takes about 10 minutes after the release build
+/// Measures wasdra on a real node. It needs root, and takes about 20 minutes after the release build
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
@@ -31,7 +31,7 @@ struct Options {
     /// That driver's name
     #[arg(long, value_name = "NAME", requires = "peer")]
     peer_driver: Option<String>,
-    /// The wasdra binary to measure, such as the image's in target/wasdra-static
+    /// The wasdra binary to measure, such as a release's
     /// [default: the release build]
     #[arg(long, env = "WASDRA_TEST_BINARY", value_name = "FILE")]
     binary: Option<PathBuf>,
