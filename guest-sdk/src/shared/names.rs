@@ -66,6 +66,11 @@ pub fn label_prefix_covers(prefix: &str, key: &str) -> bool {
         .is_some_and(|rest| prefix.contains('/') || rest.is_empty() || rest.starts_with('/'))
 }
 
+/// Whether a container's environment variable may have this name.
+pub fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|b| matches!(b, b' '..=b'~') && b != b'=')
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -168,10 +168,14 @@ impl Agent {
             let mut leaving: Vec<_> = retiring.map(|driver| driver.name().clone()).collect();
             let mut pause = UPKEEP;
             if are_all_known {
-                if self.awaits_handover(names.clone()).await {
-                    pause = HANDOVER_POLL;
+                for (name, is_served) in self.removed_drivers(names).await {
+                    if !is_served {
+                        leaving.push(name);
+                    } else if self.find(&name).is_none() {
+                        // Its claims need this host as soon as the other has gone.
+                        pause = HANDOVER_POLL;
+                    }
                 }
-                leaving.extend(self.left_behind(names).await);
             }
             for name in leaving {
                 let retire = self.clone().retire(name.clone());

@@ -88,35 +88,26 @@ impl Agent {
             return running.map(|driver| driver.name().clone()).collect();
         }
         let is_it = move |agent: &Self, name: &DriverName, last: LastGood| {
-            Ok(agent.store(name).version(&last.version)?.decode()?.origin == origin)
+            let is_same = agent.store(name).version(&last.version)?.decode()?.origin == origin;
+            Ok(is_same.then(|| name.clone()))
         };
         self.remembered("names", is_it).await
     }
 
-    /// The drivers that left the config while no host of theirs ran. They may still hold claims.
-    pub(super) async fn left_behind(
+    /// The drivers that have left the config, and may still hold claims. Each comes with whether a
+    /// host serves it now: this one, or another such as the old pod of a surge.
+    pub(super) async fn removed_drivers(
         self: &Arc<Self>,
         configured: BTreeSet<DriverName>,
-    ) -> Vec<DriverName> {
+    ) -> Vec<(DriverName, bool)> {
         self.remembered("removed", move |agent, name, _| {
-            Ok(!configured.contains(name)
-                && !Presence::is_served(&state_dir(&agent.options.kubelet_dir, name))?)
+            if configured.contains(name) {
+                return Ok(None);
+            }
+            let is_served = Presence::is_served(&state_dir(&agent.options.kubelet_dir, name))?;
+            Ok(Some((name.clone(), is_served)))
         })
         .await
-    }
-
-    /// Whether another host, such as the old pod of a surge, still serves a driver that this one
-    /// must retire once that host has gone.
-    pub(super) async fn awaits_handover(
-        self: &Arc<Self>,
-        configured: BTreeSet<DriverName>,
-    ) -> bool {
-        let is_awaited = move |agent: &Self, name: &DriverName, _| {
-            Ok(!configured.contains(name)
-                && agent.find(name).is_none()
-                && Presence::is_served(&state_dir(&agent.options.kubelet_dir, name))?)
-        };
-        !self.remembered("handover", is_awaited).await.is_empty()
     }
 
     /// Whether a device plugin has loaded while a driver with claims has not. Until that one has
@@ -132,9 +123,10 @@ impl Agent {
             let is_loading = loading
                 .iter()
                 .any(|entry| entry.as_ref().is_none_or(|entry| entry == name));
-            Ok(is_loading
+            let is_awaited = is_loading
                 && agent.find(name).is_none()
-                && Ledger::has_claims(&state_dir(&agent.options.kubelet_dir, name))?)
+                && Ledger::has_claims(&state_dir(&agent.options.kubelet_dir, name))?;
+            Ok(is_awaited.then_some(()))
         };
         self.drivers()
             .iter()
@@ -173,13 +165,13 @@ impl Agent {
         }
     }
 
-    /// The drivers that this config once ran, as far as they match. A folder that cannot be read is
+    /// What `pick` makes of the drivers that this config once ran. A folder that cannot be read is
     /// reported under `purpose`, and hides no other.
-    async fn remembered(
+    async fn remembered<T: Send + 'static>(
         self: &Arc<Self>,
         purpose: &str,
-        matches: impl Fn(&Self, &DriverName, LastGood) -> Result<bool> + Send + 'static,
-    ) -> Vec<DriverName> {
+        pick: impl Fn(&Self, &DriverName, LastGood) -> Result<Option<T>> + Send + 'static,
+    ) -> Vec<T> {
         if self.options.instance.is_none() {
             return Vec::new();
         }
@@ -193,9 +185,9 @@ impl Agent {
             {
                 match agent
                     .last_good(&name)
-                    .and_then(|last| last.map_or(Ok(false), |last| matches(&agent, &name, last)))
+                    .and_then(|last| last.map_or(Ok(None), |last| pick(&agent, &name, last)))
                 {
-                    Ok(is_match) => found.extend(is_match.then_some(name)),
+                    Ok(picked) => found.extend(picked),
                     Err(error) => unreadable = unreadable.and(Err(error)),
                 }
             }

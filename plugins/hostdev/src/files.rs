@@ -10,10 +10,18 @@ use wasdra_sdk::sysfs;
 pub struct File {
     /// With links resolved.
     pub path: String,
-    pub kind: FileKind,
-    /// Major and minor.
-    pub numbers: (u32, u32),
     pub metadata: Metadata,
+}
+
+impl File {
+    pub fn kind(&self) -> FileKind {
+        self.metadata.kind
+    }
+
+    /// Major and minor.
+    pub fn numbers(&self) -> (u32, u32) {
+        (self.metadata.major, self.metadata.minor)
+    }
 }
 
 pub fn find(path: &str) -> FileResult<File> {
@@ -21,8 +29,6 @@ pub fn find(path: &str) -> FileResult<File> {
     let found = node::stat(&path)?;
     Ok(File {
         path,
-        kind: found.kind,
-        numbers: (found.major, found.minor),
         metadata: found,
     })
 }

@@ -43,12 +43,12 @@ pub fn of_node(scan: &Scan, path: &str, node: &File) -> Origin {
     if links::is_virtual(&node.path) {
         return Origin::path(path);
     }
-    let kind = if node.kind == FileKind::BlockDevice {
+    let kind = if node.kind() == FileKind::BlockDevice {
         "block"
     } else {
         "char"
     };
-    let (major, minor) = node.numbers;
+    let (major, minor) = node.numbers();
     let folder = resolve(format!("/sys/dev/{kind}/{major}:{minor}")).ok();
     let reached = match node.path == path {
         true => Reached::Node,

@@ -189,12 +189,12 @@ fn vfio_group(first: &Function, matched: &[Function]) -> Result<Unit, String> {
                 container_path: path.clone(),
             },
             metadata: file.metadata,
-            path: file.path,
-            container_path: path,
             access: Access::Node {
                 permissions: "rw".into(),
-                numbers: file.numbers,
+                numbers: file.numbers(),
             },
+            path: file.path,
+            container_path: path,
             shared,
         })
     };

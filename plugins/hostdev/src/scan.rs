@@ -116,17 +116,17 @@ impl Scan {
             }
         };
         let (origin, files) = match path_type {
-            PathType::Mount if file.kind.is_device() => {
+            PathType::Mount if file.kind().is_device() => {
                 return Err("it is a device node, which a container cannot open as a mount; use type Device".into());
             }
             PathType::Mount => (
                 identity::of_mount(self, path, &file),
                 vec![(String::new(), file)],
             ),
-            PathType::Device if file.kind == FileKind::Directory => {
+            PathType::Device if file.kind() == FileKind::Directory => {
                 (Origin::path(path), self.nodes_in(&file.path))
             }
-            PathType::Device if !file.kind.is_device() => {
+            PathType::Device if !file.kind().is_device() => {
                 return Err("it is no device node; use type Mount".into());
             }
             PathType::Device => {
@@ -156,8 +156,8 @@ impl Scan {
             names.retain(|name| folder != "/dev" || !PER_CONTAINER.contains(&name.as_str()));
             for name in names {
                 match files::find(&format!("{folder}/{name}")) {
-                    Ok(file) if file.kind == FileKind::Directory => folders.push(file.path),
-                    Ok(file) if file.kind.is_device() => {
+                    Ok(file) if file.kind() == FileKind::Directory => folders.push(file.path),
+                    Ok(file) if file.kind().is_device() => {
                         nodes.push((format!("{}/{name}", &folder[root.len()..]), file))
                     }
                     _ => {}
@@ -211,7 +211,7 @@ impl Match {
             access: match wanted.path_type {
                 PathType::Device => Access::Node {
                     permissions: wanted.permissions.0.clone(),
-                    numbers: file.numbers,
+                    numbers: file.numbers(),
                 },
                 PathType::Mount => Access::Mount {
                     writable: !wanted.read_only,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use wasdra_sdk::prelude::*;
+use wasdra_sdk::shared::names::is_variable_name;
 
 use crate::parameters;
 use crate::placeholders::{Facts, Scope};
@@ -31,8 +32,7 @@ pub fn private(kind: &Kind, facts: &Facts) -> Result<String> {
     let env = fill_env(env, scope)?;
     // What a claim's placeholder adds to a name is always fit for one.
     let is_fit = |name: &str| {
-        let written = name.split('{').next().unwrap_or_default();
-        !name.is_empty() && (written.chars()).all(|c| matches!(c, ' '..='~') && c != '=')
+        name.starts_with('{') || is_variable_name(name.split('{').next().unwrap_or_default())
     };
     if let Some(name) = env.keys().find(|name| !is_fit(name)) {
         let cause = format!("{name:?} cannot name a variable: use printable ASCII without =");

@@ -209,6 +209,7 @@ fn bad_settings_name_their_field() {
         (json!([]), "cards"),
         (json!([card("vendor", json!("0x8086"))]), "cards[0]"),
         (json!([card("address", json!("01:00.0"))]), "cards[0]"),
+        (json!([card("address", Value::Null)]), "cards[0].address"),
         (json!([card("driver", json!("igb"))]), "cards[0].driver"),
         (json!([card("functions", json!(-1))]), "cards[0].functions"),
         (json!([good, card("address", json!(CARD))]), "cards[1]"),

@@ -1,7 +1,7 @@
 use serde_json::json;
 use wasdra_harness::{Claim, Host, Node, Pod, wait_until};
 
-use super::{fuse_and_tun, items, pod_of_user};
+use super::{fuse_and_tun, hostdev, items, pod_of_user};
 
 const USERS: [(&str, u32); 2] = [("root", 0), ("user", 1000)];
 
@@ -10,16 +10,7 @@ const OPEN_BOTH: &str = "id -u; for node in /dev/fuse /dev/net/tun; do \
      if [ -c $node ] && (exec 3<>$node); then stat -c %t:%T $node; fi; done";
 
 fn start(node: &Node, driver: &str, api: &str) -> Host {
-    node.host([
-        "--module",
-        "builtin:hostdev",
-        "--driver-name",
-        driver,
-        "--api",
-        api,
-    ])
-    .args(["--settings-json", &fuse_and_tun()])
-    .start()
+    hostdev(node, driver, api, &fuse_and_tun()).start()
 }
 
 /// Each pod opens both nodes, and `status` names its container under two devices.

@@ -8,7 +8,13 @@ mod hardware;
 mod restarts;
 
 use serde_json::{Value, json};
-use wasdra_harness::Pod;
+use wasdra_harness::node::HostBuilder;
+use wasdra_harness::{Node, Pod};
+
+fn hostdev(node: &Node, driver: &str, api: &str, settings: &str) -> HostBuilder {
+    let host = node.host(["--module", "builtin:hostdev", "--driver-name", driver]);
+    host.args(["--api", api, "--settings-json", settings])
+}
 
 /// Offers each of `/dev/fuse` and `/dev/net/tun` to two users.
 fn fuse_and_tun() -> String {

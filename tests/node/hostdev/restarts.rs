@@ -7,6 +7,7 @@ use serde_json::json;
 use wasdra_harness::{Claim, Node, Pod, wait_until};
 
 use super::hardware::{Entry, Hardware, adapter, usb_controller};
+use super::hostdev;
 use crate::support::host::succeed;
 
 /// The host's made-up root. Its `/dev` is at [`DEV`], where the container runtime finds it too.
@@ -67,16 +68,9 @@ fn a_container_restarts_with_todays_nodes_and_never_with_other_hardware() {
         json!({"devices": [{"name": "radio", "groups": [{"paths": paths}]}]}).to_string();
     let [dra, plugin] = PODS.map(|api| node.unique(api));
     let _hosts = [(&dra, PODS[0]), (&plugin, PODS[1])].map(|(driver, api)| {
-        node.host([
-            "--module",
-            "builtin:hostdev",
-            "--driver-name",
-            driver,
-            "--api",
-            api,
-        ])
-        .args(["--host-root", ROOT, "--settings-json", &settings])
-        .start()
+        hostdev(&node, driver, api, &settings)
+            .args(["--host-root", ROOT])
+            .start()
     });
     node.create_device_class(&dra);
     node.create_claim(Claim::new("radio").request("radio", &dra));

@@ -48,9 +48,9 @@ fn status_counts_the_cpus_and_devices_of_each_zone() {
     // Admin access takes nothing, so the other devices stay available.
     let fuse = node.api.device_names(HOSTDEV).pop().unwrap();
     let monitor = node.claim("monitor", HOSTDEV, &[&fuse]);
-    let mut claim = node.api.claim(&monitor);
-    claim["status"]["allocation"]["devices"]["results"][0]["adminAccess"] = true.into();
-    node.api.put("resourceclaims", claim);
+    node.api.edit_claim(&monitor, |claim| {
+        claim["status"]["allocation"]["devices"]["results"][0]["adminAccess"] = true.into();
+    });
     node.prepare(HOSTDEV, &monitor).unwrap();
 
     let status = host.json(&["status", "--topology"]);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::process::Stdio;
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -15,6 +15,11 @@ fn write(cluster: &Cluster, steps: &str) {
         "s.yaml",
         format!("steps:\n{}\n", steps.trim_start_matches('\n')),
     );
+}
+
+fn spawn_for_report(command: &mut Command) -> Child {
+    let quiet = command.stdout(Stdio::piped()).stderr(Stdio::null());
+    quiet.spawn().unwrap()
 }
 
 /// The IDs of the rules on all nodes.
@@ -96,11 +101,7 @@ fn a_missed_expectation_fails_the_run_and_a_failed_command_ends_it() {
         - {name: never, at: 1h, run: "true"}"#,
     );
     let mut command = cluster.command("scenario s.yaml --junit report.xml -o json");
-    let running = command
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
+    let running = spawn_for_report(&mut command);
     wait_until("the scenario's rule", || rules(&cluster).len() == 2);
     for name in ["a", "b"] {
         cluster.prepare(1, name).unwrap_err();
@@ -276,11 +277,7 @@ fn a_count_is_not_trusted_after_a_reset_and_a_released_call_is_no_longer_held() 
     );
     let mut command = cluster.command("scenario s.yaml -o json");
     command.env("WASDRA", env!("CARGO_BIN_EXE_wasdra"));
-    let running = command
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
+    let running = spawn_for_report(&mut command);
     wait_until("the scenario's rule", || rules(&cluster).len() == 1);
     cluster.prepare(0, "a").unwrap();
     let report: Value =

@@ -18,8 +18,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use self::allocations::Allocations;
-pub use self::offers::offers as plugin_offers;
-use self::offers::{MAX_RESOURCES, Offer, offers};
+pub use self::offers::plugin_offers;
+use self::offers::{MAX_RESOURCES, Offer};
 use self::resource::Resource;
 use super::PodResources;
 use super::endpoint::EndpointContext;
@@ -187,7 +187,7 @@ impl Reconciler {
     fn present(&mut self) -> BTreeMap<String, Offer> {
         let inventory = self.inventory.borrow_and_update().clone();
         let gate = &self.shared.gate;
-        let (offers, left_out) = offers(gate.name(), gate.claims().node_name(), &inventory);
+        let (offers, left_out) = plugin_offers(gate.name(), gate.claims().node_name(), &inventory);
         match left_out.is_empty() {
             true => self.shared.problems.clear(PROBLEM, ""),
             false => self

@@ -71,7 +71,7 @@ impl Offer {
 }
 
 /// The offers by resource name, and why any devices were left out.
-pub fn offers(
+pub fn plugin_offers(
     driver: &DriverName,
     node: &NodeName,
     inventory: &Inventory,
@@ -154,7 +154,7 @@ mod tests {
             ..Inventory::default()
         };
 
-        let (offers, left_out) = offers(
+        let (offers, left_out) = plugin_offers(
             &"x.example".parse().unwrap(),
             &"node".parse().unwrap(),
             &inventory,

@@ -21,12 +21,13 @@ pub struct ChartValues {
 }
 
 impl ChartValues {
-    /// Gives `None` for a document that has nothing but what a config file has.
-    pub fn recognise(document: &Document) -> Result<Option<Self>> {
+    /// Whether the document has more than what a config file has.
+    pub fn recognises(document: &Document) -> Result<bool> {
+        Ok(is_for_chart(&document.deserialize()?))
+    }
+
+    pub fn from_document(document: &Document) -> Result<Self> {
         let mut values: Value = document.deserialize()?;
-        if !is_for_chart(&values) {
-            return Ok(None);
-        }
         let schema = serde_json::from_str(SCHEMA)?;
         if let Some((field, message)) = unknown_key(&schema, &schema, &values, "") {
             bail!(document.explain(Some(&field), &message));
@@ -48,11 +49,11 @@ impl ChartValues {
         (drivers.as_array_mut().into_iter().flatten()).for_each(as_in_config);
         let policy = values.get("policy").filter(|policy| **policy != json!({}));
         let config = json!({"drivers": drivers, "policy": policy});
-        Ok(Some(Self {
+        Ok(Self {
             config: document.part("", &config.to_string()),
             total_memory,
             verify_keys,
-        }))
+        })
     }
 }
 

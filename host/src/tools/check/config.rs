@@ -71,10 +71,11 @@ pub async fn check_config(subject: &ConfigSubject, options: &CheckOptions) -> Re
         return Ok(report);
     };
     let mut fetcher = subject.fetcher.clone();
-    fetcher.keys = keys.unwrap_or(fetcher.keys);
+    let command_keys = keys.map(|keys| std::mem::replace(&mut fetcher.keys, keys));
     let mut loader = Loader {
         subject,
         fetcher,
+        command_keys,
         sandbox: Sandbox::new(SandboxOptions {
             limits,
             // A file under review must not make this machine dial a socket that it names.
@@ -106,14 +107,14 @@ fn read(path: &Path, mut limits: Limits) -> Result<ReadFile> {
         path.display().to_string(),
         read_limited(path, limits.config_size)?,
     );
-    let mut document = Document::parse(&origin, &bytes, &limits)?;
-    if ChartValues::recognise(&document)?.is_some() {
-        // Helm reads YAML as kubectl does.
-        document = (Document::parse_manifests(&origin, &bytes, &limits)?.pop()).unwrap_or(document);
-    }
+    let document = Document::parse(&origin, &bytes, &limits)?;
     let mut keys = None;
-    let (document, kind) = match ChartValues::recognise(&document)? {
-        Some(values) => {
+    let (document, kind) = match ChartValues::recognises(&document)? {
+        true => {
+            // Helm reads YAML as kubectl does.
+            let as_helm = Document::parse_manifests(&origin, &bytes, &limits)?.pop();
+            let document = as_helm.unwrap_or(document);
+            let values = ChartValues::from_document(&document)?;
             limits.total_memory = values.total_memory.unwrap_or(limits.total_memory);
             let read = (values.verify_keys).map(|pem| Keys::from_pem("verify.keys", &pem));
             keys = read.transpose().map_err(|error| {
@@ -121,7 +122,7 @@ fn read(path: &Path, mut limits: Limits) -> Result<ReadFile> {
             })?;
             (values.config, "values for the chart")
         }
-        None => (document, "a config"),
+        false => (document, "a config"),
     };
     Ok(ReadFile {
         config: Config::from_document(path, &document)?,
@@ -155,6 +156,8 @@ fn judge_overrides(config: &Config) -> Option<Verdict> {
 struct Loader<'a> {
     subject: &'a ConfigSubject,
     fetcher: Fetcher,
+    /// Set if the fetcher has the file's keys instead. A file under review must not replace these.
+    command_keys: Option<Keys>,
     sandbox: Arc<Sandbox>,
     /// The entry that took each name. A bundled guest may name itself, so the file alone cannot tell.
     names: BTreeMap<DriverName, usize>,
@@ -211,8 +214,10 @@ impl Loader<'_> {
             }
             _ => module.clone(),
         };
-        // The file under review must not be able to replace the keys that the command was given.
         let module = self.fetcher.fetch(&module, pin).await?;
-        self.subject.fetcher.keys.admit(module).await
+        match &self.command_keys {
+            Some(keys) => keys.admit(module).await,
+            None => Ok(module),
+        }
     }
 }

@@ -173,12 +173,12 @@ impl Request {
             let is_blocked = |device: &&DeviceReport| {
                 !device.state.can_be_allocated() && device.state != State::Absent
             };
-            let blocked: Vec<_> = devices
+            let blocked: BTreeSet<_> = devices
                 .iter()
                 .filter(is_blocked)
                 .map(|one| &one.node)
                 .collect();
-            if !blocked.is_empty() && devices.iter().all(|one| blocked.contains(&&one.node)) {
+            if !blocked.is_empty() && devices.iter().all(|one| blocked.contains(&one.node)) {
                 return Some(format!(
                     "needs all of {class} on one node, and no node has all of them free. Where the pod may run, {drivers} has {}.",
                     tally(devices)
@@ -294,6 +294,9 @@ fn explain_unallocated(
 
 /// Why requests that can each be met cannot all be, if that is certain.
 fn shortage_together(devices: &Devices, requests: &[Vec<Request>]) -> Option<String> {
+    if requests.len() < 2 {
+        return None;
+    }
     let mut needed = BTreeMap::<_, (usize, usize)>::new();
     for alternatives in requests {
         let [request] = &alternatives[..] else {

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::{Additions, Call, Capability};
 use crate::guest::runtime::bindings::device_types as wit;
 use crate::model::Edits;
+use crate::model::shared::names::is_variable_name;
 use crate::model::text::quoted;
 
 #[derive(Default)]
@@ -27,7 +28,7 @@ impl Capability for Env {
 pub(super) fn check_variables(variables: &[(String, String)]) -> Result<()> {
     for (name, value) in variables {
         ensure!(
-            !name.is_empty() && name.bytes().all(|b| matches!(b, b' '..=b'~') && b != b'='),
+            is_variable_name(name),
             "{} is not a valid name for an environment variable; use printable ASCII without =",
             quoted(name)
         );
