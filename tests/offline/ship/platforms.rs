@@ -132,6 +132,15 @@ fn a_path_that_may_come_late_is_reached_through_a_folder_that_propagates() {
 }
 
 #[test]
+fn one_folder_in_a_home_brings_no_other_along() {
+    let values = hostdev_with(json!({"paths": [
+        {"path": "/home/pi", "type": "Mount"},
+        {"path": "/root/data", "type": "Mount"},
+    ]}));
+    assert_eq!(late_mounts(values), ["/home/pi+", "/root/data+"]);
+}
+
+#[test]
 fn a_release_that_only_labels_nodes_gets_no_dra_rights() {
     let values = json!({"drivers": [{"module": "builtin:features"}]});
     let rendered = Rendered::new(values);

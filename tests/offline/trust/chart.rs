@@ -144,3 +144,12 @@ fn no_pod_lands_on_a_fleets_node_whatever_it_tolerates() {
         assert_says(&affinity, "wasdra.local/fleet");
     }
 }
+
+#[test]
+fn an_old_webhook_cannot_refuse_the_classes_of_an_upgrade() {
+    for policy in ["Ignore", "Fail"] {
+        let objects = render(json!({"webhook": {"enabled": true, "failurePolicy": policy}}));
+        let configuration = all(&objects, "ValidatingWebhookConfiguration")[0];
+        assert_says(&configuration.to_string(), "is-not-of-this-release");
+    }
+}
