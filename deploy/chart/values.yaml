@@ -56,6 +56,16 @@ kubeletDir: /var/lib/kubelet
 devicePluginDir: ""
 cdiDir: /var/run/cdi
 
+# For drivers that pin CPUs or move network links. docs/cpus.md and docs/links.md explain them.
+nri:
+  # With auto, a release gets the socket only if a driver needs it. Set true while such a driver retires.
+  enabled: auto
+  # The same for the DaemonSet that moves links.
+  linkMover: auto
+  socket: /var/run/nri/nri.sock
+  # Where the container runtime keeps the pods' network namespaces.
+  netnsDir: /var/run/netns
+
 # The node's paths that guests reach.
 hostPaths:
   # Lets the pod see what the node mounts there later. The node's mounts must be shared, as under systemd.
@@ -87,7 +97,7 @@ registry:
 # Publishes the pools that several nodes share.
 publisher:
   enabled: false
-  # Names from `drivers`. Default: every DRA driver but the bundled cdi, hostdev, sriov and features.
+  # Names from `drivers`. Default: every DRA driver but the bundled ones other than sim.
   drivers: []
   extraArgs: []
   extraVolumes: []

@@ -83,6 +83,13 @@ impl Error {
         }
     }
 
+    pub(crate) fn of_field(error: crate::shared::json::FieldError) -> Self {
+        Self {
+            field: error.field,
+            ..Self::new(error.message)
+        }
+    }
+
     /// Places the setting at fault below `parent`.
     pub fn within(mut self, parent: &str) -> Self {
         self.field = Some(match self.field {

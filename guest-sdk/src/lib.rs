@@ -43,6 +43,7 @@
 pub mod cdi;
 mod claim;
 pub mod cluster;
+pub mod cpus;
 mod description;
 mod device;
 mod driver;
@@ -53,6 +54,7 @@ pub mod glob;
 pub mod helper;
 mod inventory;
 pub mod ledger;
+pub mod links;
 pub mod log;
 mod more_edits;
 pub mod names;

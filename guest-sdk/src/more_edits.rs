@@ -1,5 +1,7 @@
-//! The edits that only a host with `wasdra:edits` takes.
+//! The edits that only a host with an optional interface takes.
 
+use crate::cpus::Pinning;
+use crate::links::Link;
 use crate::{DeviceNode, Edits, Grants, Object, Result, json};
 
 /// The part of [`Edits`] that travels beside the answer. Mounts and hooks are named by position.
@@ -10,20 +12,31 @@ pub(crate) struct MoreEdits {
     pub mount_options: Vec<(usize, Vec<String>)>,
     pub hook_envs: Vec<(usize, Vec<(String, String)>)>,
     pub attach: Attach,
+    pub pinnings: Vec<Pinning>,
+    pub attach_cpus: Attach,
+    pub links: Vec<Link>,
+    pub attach_links: Attach,
 }
 
 type AttachFn = fn(Option<u32>, &Edits) -> Result<()>;
 
-/// The call of the import. Only the methods of this file name it, so a guest that uses none of
+/// The call of an import. Only the builders that need it name it, so a guest that uses none of
 /// them does not import it, and still loads on a host that lacks it.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Attach(pub Option<AttachFn>);
 
+#[cfg(target_arch = "wasm32")]
 impl Attach {
-    #[cfg(target_arch = "wasm32")]
     const NEEDED: Self = Self(Some(crate::wasm::more_edits::attach));
-    #[cfg(not(target_arch = "wasm32"))]
+    pub const CPUS: Self = Self(Some(crate::wasm::cpus::attach));
+    pub const LINKS: Self = Self(Some(crate::wasm::links::attach));
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+impl Attach {
     const NEEDED: Self = Self(Some(|_, _| Ok(())));
+    pub const CPUS: Self = Self::NEEDED;
+    pub const LINKS: Self = Self::NEEDED;
 }
 
 impl PartialEq for Attach {
@@ -42,7 +55,11 @@ impl MoreEdits {
         let (options, envs) = (other.mount_options.into_iter(), other.hook_envs.into_iter());
         (self.mount_options).extend(options.map(|(at, options)| (at + mounts, options)));
         (self.hook_envs).extend(envs.map(|(at, env)| (at + hooks, env)));
+        self.pinnings.extend(other.pinnings);
+        self.links.extend(other.links);
         self.attach.0 = self.attach.0.or(other.attach.0);
+        self.attach_cpus.0 = self.attach_cpus.0.or(other.attach_cpus.0);
+        self.attach_links.0 = self.attach_links.0.or(other.attach_links.0);
     }
 }
 

@@ -21,12 +21,12 @@ use crate::platform::pci::apply;
 pub use crate::shared::pci::{DEVICES, DRIVERS};
 use crate::shared::pci::{Operation, PciGrant};
 use crate::sysfs::SysDevice;
-use crate::{Error, Grants, Result, json};
+use crate::{Device, Error, Grants, Result, json};
 
 /// Which functions a guest may unbind and probe, and to which drivers it may bind them. IDs are four
 /// lower-case hex digits.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Grant(PciGrant);
+pub struct Grant(pub(crate) PciGrant);
 
 impl Grant {
     /// Every function with this vendor and device ID.
@@ -77,6 +77,26 @@ impl Grants {
 /// The function at an address such as `0000:3b:00.0`.
 pub fn device(address: &str) -> FileResult<SysDevice> {
     SysDevice::at(&node::join(DEVICES, address))
+}
+
+/// A function's `vendor` or `device` ID, as a [`Grant`] has it. It is empty if the function has just gone.
+pub fn id(function: &SysDevice, name: &str) -> FileResult<String> {
+    let id = function.hex(name)?;
+    Ok(id.map(|id| format!("{id:04x}")).unwrap_or_default())
+}
+
+/// Gives a device the function's IDs as `vendor` and `model`, and Kubernetes' standard attributes
+/// for its address, root complex and NUMA node, by which a claim can match it with other devices.
+pub fn describe(device: Device, function: &SysDevice) -> Result<Device> {
+    let numa_node = function.numa_node()?;
+    let device = device
+        .attribute("vendor", id(function, "vendor")?)
+        .attribute("model", id(function, "device")?)
+        .attribute("resource.kubernetes.io/pciBusID", function.name())
+        .optional_attribute("resource.kubernetes.io/pcieRoot", function.pcie_root())
+        .optional_attribute("numaNode", numa_node)
+        .optional_attribute("resource.kubernetes.io/numaNode", numa_node);
+    Ok(numa_node.into_iter().fold(device, Device::numa_node))
 }
 
 /// The only driver that may take the function, if one is set.

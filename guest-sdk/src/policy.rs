@@ -72,8 +72,9 @@ pub struct Event {
     /// Milliseconds since 1970.
     pub now_ms: u64,
     /// `get-info`, `notify-registration`, `prepare`, `unprepare`, `watch-health`, `publish`,
-    /// `device`, `get-options`, `list-and-watch`, `preferred-allocation`, `allocate` or
-    /// `pre-start`. More may come: pass what you do not know.
+    /// `device`, `get-options`, `list-and-watch`, `preferred-allocation`, `allocate`, `pre-start`,
+    /// `synchronize`, `run-pod-sandbox`, `create-container` or `stop-pod-sandbox`. More may come:
+    /// pass what you do not know.
     pub point: String,
     /// The driver's name.
     pub driver: String,

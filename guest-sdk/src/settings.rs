@@ -21,10 +21,7 @@ pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
         "" | "null" => "{}",
         json => json,
     };
-    crate::shared::json::parse(json).map_err(|error| match error.field {
-        Some(field) => Error::setting(field, error.message),
-        None => Error::new(error.message),
-    })
+    crate::shared::json::parse(json).map_err(Error::of_field)
 }
 
 /// Reads a JSON value, like [`parse`].

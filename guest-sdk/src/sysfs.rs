@@ -105,6 +105,11 @@ impl SysDevice {
         Ok(None)
     }
 
+    /// The PCIe root complex above the device, such as `pci0000:00`, if there is one.
+    pub fn pcie_root(&self) -> Option<&str> {
+        (self.path.split('/')).find(|name| name.starts_with("pci") && name.contains(':'))
+    }
+
     fn parse<T>(&self, attribute: &str, parse: fn(&str) -> Option<T>) -> FileResult<Option<T>> {
         let Some(text) = self.text(attribute)? else {
             return Ok(None);

@@ -73,14 +73,20 @@ impl Config {
 
     /// Reads this entry alone as `T`. It fails if the entry is of another kind.
     pub fn read<T: ConfigKind>(&self) -> Result<T> {
-        let Value::Object(mut fields) = self.parameters.clone() else {
-            return Err(Error::new("expected an object"));
-        };
         for (field, wanted) in [("apiVersion", T::API_VERSION), ("kind", T::KIND)] {
-            if fields.remove(field).is_none_or(|found| found != wanted) {
+            if self.parameters.is_object() && self.parameters[field] != wanted {
                 return Err(Error::setting(field, format!("expected {wanted}")));
             }
         }
+        self.read_any_kind()
+    }
+
+    /// Reads this entry alone as `T`, whatever its `apiVersion` and `kind` are.
+    pub fn read_any_kind<T: DeserializeOwned>(&self) -> Result<T> {
+        let Value::Object(mut fields) = self.parameters.clone() else {
+            return Err(Error::new("expected an object"));
+        };
+        fields.retain(|field, _| field != "apiVersion" && field != "kind");
         settings::from_value(&fields.into())
     }
 }

@@ -13,6 +13,7 @@ mod devices;
 mod guest;
 #[doc(hidden)]
 pub mod internal;
+mod links;
 mod model;
 mod observe;
 mod os;

@@ -11,6 +11,7 @@ mod hostdev;
 mod inotify;
 mod lifecycle;
 mod mounts;
+mod nri;
 mod python;
 mod scenarios;
 #[path = "../offline/support/mod.rs"]

@@ -25,6 +25,7 @@ pub fn build(guests: &[Guest]) -> Result<()> {
 }
 
 pub fn check(guests: &[Guest]) -> Result<()> {
+    crate::bindings::check()?;
     let mut stale = Vec::new();
     for guest in guests {
         if !guest.is_fresh()? {

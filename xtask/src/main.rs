@@ -1,5 +1,6 @@
 //! Builds and tests the project.
 
+mod bindings;
 mod guests;
 mod pin;
 mod ship;
@@ -17,7 +18,7 @@ use wasdra_harness::guests::{bundled, for_tests};
 enum Task {
     /// Set up what is missing, then lint and run every test
     Test(test::Options),
-    /// Build the bundled guests that are stale into host/builtin
+    /// Generate the SDK's bindings, and build the bundled guests that are stale into host/builtin
     Guests {
         /// A folder of plugins/ [default: all]
         name: Option<String>,
@@ -50,6 +51,7 @@ fn run(task: Task) -> Result<()> {
             if check {
                 guests::check(&chosen)
             } else {
+                bindings::write()?;
                 guests::build(&chosen)
             }
         }

@@ -8,12 +8,17 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
   devicePlugin  whether a driver uses the device plugin API
   labels        "nfd" or "node" if a guest may return labels, else ""
   nodeLabels    whether the host reads the Node's labels, for a guest or a selector
+  nri           whether a driver pins CPUs or moves links
+  links         whether a driver moves links
   hostPaths     node path -> whether a guest may write there
   capabilities  those that the DaemonSet's container keeps
   surge         whether two pods may serve one node at once
 */}}
 {{- define "wasdra.needs" -}}
 {{- $needs := dict "drivers" list "dra" list "withStatus" list "shared" list "devicePlugin" false "labels" "" -}}
+{{- $nri := .Values.nri | default dict -}}
+{{- $_ := set $needs "links" (eq (toString $nri.linkMover) "true") -}}
+{{- $_ := set $needs "nri" (or $needs.links (eq (toString $nri.enabled) "true")) -}}
 {{- $read := ternary (list "/sys" "/proc/meminfo") list .Values.topology -}}
 {{- $read = concat $read ((.Values.hostPaths | default dict).extra | default list) -}}
 {{- $write := list -}}
@@ -41,14 +46,19 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
         {{- fail (printf "%s: the entry's module is pinned, so give this module's sha256 too" $field) -}}
       {{- end -}}
     {{- end -}}
-    {{- if has .module (list "builtin:hostdev" "builtin:sriov") -}}
+    {{- if has .module (list "builtin:hostdev" "builtin:net" "builtin:sriov") -}}
       {{- include "wasdra.requireQuotedIds" (list .settings (print $field ".settings")) -}}
     {{- end -}}
     {{- if .nodeSelector -}}
       {{- $_ := set $needs "nodeLabels" true -}}
     {{- end -}}
     {{- $modules = append $modules .module | uniq -}}
-    {{- $grants = concat $grants (list .grants (include "wasdra.bundledGrants" . | fromYaml) | compact) -}}
+    {{- $bundled := include "wasdra.bundledGrants" . | fromYaml -}}
+    {{- $grants = concat $grants (list .grants $bundled | compact) -}}
+    {{- /* The bundled guests report their links in the claim's status. */ -}}
+    {{- if and $bundled.links (not (hasKey $driver "deviceStatus")) -}}
+      {{- $_ := set $driver "deviceStatus" true -}}
+    {{- end -}}
   {{- end -}}
   {{- if eq $driver.module "builtin:hostdev" -}}
     {{- if and (not $name) $settings.domain -}}
@@ -74,7 +84,7 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
 
   {{- if eq ($driver.api | default "dra") "dra" -}}
     {{- $_ := set $needs "dra" (append $needs.dra $name) -}}
-    {{- $nodeOnly := has $driver.module (list "builtin:cdi" "builtin:hostdev" "builtin:sriov" "builtin:features") -}}
+    {{- $nodeOnly := has $driver.module (list "builtin:cdi" "builtin:cpu" "builtin:features" "builtin:hostdev" "builtin:net" "builtin:sriov") -}}
     {{- if ternary (not $nodeOnly) (has $name $.Values.publisher.drivers) (empty $.Values.publisher.drivers) -}}
       {{- $_ := set $needs "shared" (append $needs.shared $name) -}}
     {{- end -}}
@@ -106,6 +116,12 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
     {{- if .pci -}}
       {{- $write = append $write "/sys" -}}
     {{- end -}}
+    {{- if or .cpus .links -}}
+      {{- $_ := set $needs "nri" true -}}
+    {{- end -}}
+    {{- if .links -}}
+      {{- $_ := set $needs "links" true -}}
+    {{- end -}}
     {{- /* Any other helper runs on the node. It makes its socket anew at each start, so the folder is mounted. */ -}}
     {{- range .helpers -}}
       {{- if not (has .socket $sidecarSockets) -}}
@@ -124,6 +140,9 @@ What the chosen values need, as JSON. Mounts, permissions and flags all follow f
   {{- if not (has . $needs.dra) -}}
     {{- fail (printf "publisher.drivers: %s is not the name of a DRA driver in `drivers`" .) -}}
   {{- end -}}
+{{- end -}}
+{{- if $needs.nri -}}
+  {{- $read = append $read "/sys" -}}
 {{- end -}}
 {{- $_ := set $needs "capabilities" ($capabilities | uniq | sortAlpha) -}}
 {{- $_ := set $needs "hostPaths" (include "wasdra.hostPaths" (dict "read" $read "write" $write) | fromJson) -}}
@@ -148,6 +167,16 @@ read: [/sys]
 {{- else if eq .module "builtin:sriov" }}
 read: [/dev]
 write: [/sys]
+{{- range (ternary .settings dict (kindIs "map" .settings)).cards }}
+{{- if and (kindIs "map" .) (eq (toString .mode) "link") }}
+links: [the functions in its settings]
+{{- break }}
+{{- end }}
+{{- end }}
+{{- else if eq .module "builtin:cpu" }}
+cpus: [all that are not reserved]
+{{- else if eq .module "builtin:net" }}
+links: [those in its settings]
 {{- else if eq .module "builtin:features" }}
 read: [/sys, /proc/cpuinfo, /proc/sys/kernel/osrelease, /etc/os-release]
 labels: [feature.node.kubernetes.io/]
@@ -231,6 +260,17 @@ runtime would make a folder in its place. Takes a mapping with `path` and perhap
 {{- toJson $mounts -}}
 {{- end }}
 
+{{/* Where NRI and the link mover are reached, as JSON. `helm upgrade --reuse-values` may bring no `nri`. */}}
+{{- define "wasdra.nri" -}}
+{{- $nri := .Values.nri | default dict -}}
+{{- dict
+  "socket" ($nri.socket | default "/var/run/nri/nri.sock" | clean)
+  "netnsDir" ($nri.netnsDir | default "/var/run/netns" | clean)
+  "moverFolder" (printf "/var/run/wasdra-links/%s" (include "wasdra.clusterName" .))
+  "moverSocket" "/run/wasdra-links/mover.sock"
+  | toJson -}}
+{{- end }}
+
 {{/* The node's folders in the DaemonSet's pod, as a JSON list of path, at, type, writable and propagates. */}}
 {{- define "wasdra.hostMounts" -}}
 {{- $needs := include "wasdra.needs" . | fromJson -}}
@@ -259,6 +299,15 @@ runtime would make a folder in its place. Takes a mapping with `path` and perhap
 {{- $mounts := list (dict "path" $podResources "at" $podResources "type" "Directory") -}}
 {{- if and .Values.topology .Values.kubeletConfig -}}
   {{- $mounts = append $mounts (dict "path" .Values.kubeletConfig "at" "/etc/wasdra/kubelet.yaml" "type" "File") -}}
+{{- end -}}
+{{- if $needs.nri -}}
+  {{- /* The runtime makes its socket anew at each start, so the folder is mounted. */ -}}
+  {{- $folder := dir (include "wasdra.nri" . | fromJson).socket -}}
+  {{- $mounts = append $mounts (dict "path" $folder "at" $folder "type" "DirectoryOrCreate") -}}
+{{- end -}}
+{{- if $needs.links -}}
+  {{- $mover := include "wasdra.nri" . | fromJson -}}
+  {{- $mounts = append $mounts (dict "path" $mover.moverFolder "at" (dir $mover.moverSocket) "type" "DirectoryOrCreate") -}}
 {{- end -}}
 {{- /* Sorted, so that reordering the drivers restarts no pod. */ -}}
 {{- range $own | uniq | sortAlpha -}}

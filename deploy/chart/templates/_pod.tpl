@@ -28,15 +28,19 @@ tolerations:
 enableServiceLinks: false
 {{- end }}
 
-{{/* Takes the root context and a user ID. */}}
-{{- define "wasdra.container" -}}
-{{- $root := first . -}}
-{{- with $root.Values.image -}}
-{{- $tag := printf ":%s" (.tag | default $root.Chart.AppVersion | toString) -}}
+{{- define "wasdra.image" -}}
+{{- with .Values.image -}}
+{{- $tag := printf ":%s" (.tag | default $.Chart.AppVersion | toString) -}}
 image: {{ print .repository (ternary $tag (print "@" .digest) (empty .digest)) | quote }}
 imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
 terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/* Takes the root context and a user ID. */}}
+{{- define "wasdra.container" -}}
+{{- $root := first . -}}
+{{ include "wasdra.image" $root }}
 securityContext:
   {{- ternary (include "wasdra.nodeSecurityContext" $root) (include "wasdra.hardened" .) (eq (last .) 0) | nindent 2 }}
 {{- end }}
@@ -48,7 +52,7 @@ securityContext:
 {{- with include "wasdra.verifyKeys" (first .) -}}
   {{- $_ := set $annotations "wasdra.local/verify-keys" . -}}
 {{- end -}}
-{{- if and $values.metrics.annotations (ne (last .) "webhook") -}}
+{{- if and $values.metrics.annotations (not (has (last .) (list "webhook" "link-mover"))) -}}
   {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $values.metrics.port)) -}}
 {{- end -}}
 labels:

@@ -55,6 +55,12 @@ spec:
             - {{ print "--device-plugin-dir=" (clean .) | quote }}
             {{- end }}
             - {{ print "--cdi-dir=" .Values.cdiDir | quote }}
+            {{- if $needs.nri }}
+            - {{ print "--nri-socket=" (include "wasdra.nri" . | fromJson).socket | quote }}
+            {{- end }}
+            {{- if $needs.links }}
+            - --link-socket={{ (include "wasdra.nri" . | fromJson).moverSocket }}
+            {{- end }}
             {{- if $needs.surge }}
             - --pod-uid=$(POD_UID)
             {{- end }}

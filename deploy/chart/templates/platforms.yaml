@@ -42,4 +42,9 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "wasdra.account" $node }}
     namespace: {{ quote .Release.Namespace }}
+  {{- if (include "wasdra.needs" . | fromJson).links }}
+  - kind: ServiceAccount
+    name: {{ include "wasdra.account" (list . "link-mover") }}
+    namespace: {{ quote .Release.Namespace }}
+  {{- end }}
 {{- end }}

@@ -58,6 +58,10 @@ named_enum! {
         PreferredAllocation = "preferred-allocation",
         Allocate = "allocate",
         PreStart = "pre-start",
+        Synchronize = "synchronize",
+        RunPodSandbox = "run-pod-sandbox",
+        CreateContainer = "create-container",
+        StopPodSandbox = "stop-pod-sandbox",
     }
 }
 
@@ -83,6 +87,15 @@ impl Point {
     /// Whether the call is answered claim by claim.
     pub fn has_claims(self) -> bool {
         matches!(self, Self::Prepare | Self::Unprepare)
+    }
+
+    /// Whether the call is about claims. The container runtime's calls succeed or fail as a whole.
+    pub fn names_claims(self) -> bool {
+        self.has_claims()
+            || matches!(
+                self,
+                Self::RunPodSandbox | Self::CreateContainer | Self::StopPodSandbox
+            )
     }
 }
 

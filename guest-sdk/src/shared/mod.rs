@@ -4,9 +4,12 @@
 //! them too, but they are no part of the SDK's stable API.
 
 pub mod cdi;
+pub mod cidr;
+pub mod cpus;
 pub mod faults;
 pub mod glob;
 pub mod json;
+pub mod links;
 pub mod names;
 pub mod pci;
 pub mod quantity;

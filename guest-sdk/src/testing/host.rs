@@ -3,7 +3,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use super::imports::{CALL, Call};
+use super::runtime::Runtime;
 use super::tree::{TREE, Tree};
+use crate::cpus::{CpuSet, ONLINE};
 use crate::{
     AllocatedDevice, Api, Claim, Config, ConfigSource, Context, Description, Device, Driver, Error,
     Inventory, Prepared, Repeat, Result, Selection, Setup, Value, json, settings, wait,
@@ -26,6 +28,7 @@ pub struct TestHost<D> {
     ledger: Vec<Claim>,
     /// How each claim's last `prepare` went, by UID.
     runs: BTreeMap<String, Run>,
+    runtime: Runtime,
     driver: std::marker::PhantomData<D>,
 }
 
@@ -75,6 +78,7 @@ impl<D: Driver> TestHost<D> {
             settings,
             ledger: Vec::new(),
             runs: BTreeMap::new(),
+            runtime: Runtime::default(),
             driver: std::marker::PhantomData,
         })
     }
@@ -116,7 +120,11 @@ impl<D: Driver> TestHost<D> {
     /// Calls `prepare` once. A second call for one claim is a repeat with the saved state: as after
     /// a reboot, unless the first was [not finished](Error::not_finished) or the claim's `repeat` says
     /// otherwise. After a failure, call `unprepare` yourself.
+    ///
+    /// The claim's links then leave the fake node, and its exclusive CPUs leave
+    /// [`shared_cpus`](Self::shared_cpus), until it is unprepared.
     pub fn prepare(&mut self, claim: &Claim) -> Result<Prepared> {
+        self.runtime.undo(&claim.uid);
         let mut claim = claim.clone();
         if self
             .run_in_this_boot(&claim)
@@ -130,6 +138,10 @@ impl<D: Driver> TestHost<D> {
         }
         let prepare = || self.driver()?.prepare(&self.context, &claim);
         let (result, saved) = during(self.changing(), prepare);
+        let result = result.and_then(|prepared| {
+            (self.runtime).apply(&claim, &prepared, &self.description.grants)?;
+            Ok(prepared)
+        });
         let returned = result.as_ref().ok().and_then(|answer| answer.state.clone());
         claim.state = returned.or(saved).or(claim.state);
         let run = Run {
@@ -147,6 +159,7 @@ impl<D: Driver> TestHost<D> {
     pub fn unprepare(&mut self, claim: &Claim) -> Result<()> {
         let mut claim = self.forget(&claim.uid).unwrap_or_else(|| claim.clone());
         claim.repeat = None;
+        self.runtime.undo(&claim.uid);
         self.runs
             .entry(claim.uid.clone())
             .and_modify(|run| run.not_finished = false);
@@ -157,6 +170,12 @@ impl<D: Driver> TestHost<D> {
             self.ledger.push(claim);
         }
         result
+    }
+
+    /// The CPUs that a container with no claim runs on: those that the fake node has
+    /// [online](crate::cpus::ONLINE), less those that prepared claims have exclusively.
+    pub fn shared_cpus(&self) -> Result<CpuSet> {
+        Ok(CpuSet::read(ONLINE)?.without(&self.runtime.exclusive_cpus()))
     }
 
     fn run_in_this_boot(&self, claim: &Claim) -> Option<&Run> {

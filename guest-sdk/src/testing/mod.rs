@@ -2,16 +2,19 @@
 //!
 //! [`FakeNode`] is a made-up file tree that [`node`](crate::node) reads and changes. Each thread,
 //! and so each test, has its own. [`TestHost`] calls a driver as the host would, and holds its file
-//! operations to the grants that it asks for. Its edits and devices are not judged: `wasdra check`
-//! does that, with the real host. The [crate's front page](crate) has an example.
+//! operations to the grants that it asks for. It judges and applies pinnings and
+//! links too. Its other edits and its devices are not judged: `wasdra check` does that, with the real
+//! host. The [crate's front page](crate) has an example.
 
 pub(crate) mod cdi;
 pub(crate) mod cluster;
 pub(crate) mod helper;
 mod host;
 pub(crate) mod imports;
+pub(crate) mod links;
 pub(crate) mod pci;
 mod reactions;
+mod runtime;
 pub(crate) mod scene;
 mod tree;
 pub(crate) mod wait;

@@ -5,7 +5,7 @@ use crate::node::{self, Cause, ErrorKind, FileError, FileResult};
 use crate::settings;
 use crate::shared::pci::{Operation, PciGrant, Sysfs};
 
-struct FakeSysfs;
+pub(super) struct FakeSysfs;
 
 impl Sysfs for FakeSysfs {
     type Error = FileError;

@@ -21,6 +21,7 @@ pub(super) struct Tree {
     pub reactions: Reactions,
 }
 
+#[derive(Debug)]
 pub(super) struct File {
     pub metadata: Metadata,
     /// For a link, its target.
@@ -196,6 +197,13 @@ impl FakeNode {
     /// Adds a block device node.
     pub fn block_device(&self, path: impl AsRef<str>, major: u32, minor: u32) -> &Self {
         self.device(path.as_ref(), FileKind::BlockDevice, major, minor)
+    }
+
+    /// Adds a network link below a device's folder in sysfs, such as `/sys/devices/virtual`.
+    pub fn network_link(&self, name: &str, device: &str, hardware_address: &str) -> &Self {
+        let folder = format!("{device}/net/{name}");
+        self.file(format!("{folder}/address"), format!("{hardware_address}\n"))
+            .symlink(node::join(crate::links::LINKS, name), folder)
     }
 
     /// Sets the permission bits of what is at `path`.

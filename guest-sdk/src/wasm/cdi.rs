@@ -6,7 +6,7 @@ use crate::cdi::{Spec, Specs};
 use crate::node::{ErrorKind, FileError, FileResult};
 
 mod bindings {
-    wit_bindgen::generate!({ path: "wit/optional/cdi.wit", world: "cdi" });
+    include!("generated/cdi.rs");
 }
 
 pub fn specs(kind: &str) -> FileResult<Specs> {

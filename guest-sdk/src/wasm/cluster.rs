@@ -6,7 +6,7 @@ use crate::cluster::ApiSupport;
 use crate::{Error, Result};
 
 mod bindings {
-    wit_bindgen::generate!({ path: "wit/optional/cluster.wit", world: "imports" });
+    include!("generated/cluster.rs");
 }
 
 pub fn node_labels() -> Result<Vec<(String, String)>> {

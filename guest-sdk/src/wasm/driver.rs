@@ -8,20 +8,7 @@ use super::{Package, log_panics};
 use crate::{Api, Context, Driver, Repeat, Result, Selection, settings};
 
 pub mod bindings {
-    wit_bindgen::generate!({
-        path: "wit",
-        inline: "
-            package wasdra:sdk-driver;
-            world driver-part {
-                import wasdra:guest/node@1.0.0;
-                import wasdra:guest/ledger@1.0.0;
-                export wasdra:guest/devices@1.0.0;
-            }
-        ",
-        with: { "wasdra:guest/types@1.0.0": crate::wasm::wit::types },
-        generate_all,
-        pub_export_macro: true,
-    });
+    include!("generated/driver.rs");
 }
 
 pub struct Exports<P>(PhantomData<P>);

@@ -3,12 +3,7 @@
 use crate::node::FileResult;
 
 mod bindings {
-    wit_bindgen::generate!({
-        path: ["wit", "wit/optional/files.wit"],
-        inline: "package wasdra:sdk-files; world files-part { import wasdra:files/files@1.0.0; }",
-        with: { "wasdra:guest/node@1.0.0": crate::wasm::wit::node },
-        generate_all,
-    });
+    include!("generated/files.rs");
 }
 
 pub fn write_existing(path: &str, content: &[u8]) -> FileResult<()> {

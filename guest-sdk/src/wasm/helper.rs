@@ -3,7 +3,7 @@
 use crate::helper::{CallError, ErrorKind};
 
 mod bindings {
-    wit_bindgen::generate!({ path: "wit/optional/helper.wit", world: "imports" });
+    include!("generated/helper.rs");
 }
 
 pub fn call(

@@ -1,4 +1,7 @@
 //! The only code that knows the generated bindings. It is public for `export!` alone.
+//!
+//! `cargo xtask guests` writes `generated/` from the WIT. The files are kept, since compiling the
+//! generator would be most of a new driver's first build.
 
 // The bindings implement the canonical ABI, which passes raw pointers.
 #![allow(unsafe_code)]
@@ -6,10 +9,12 @@
 pub(crate) mod cdi;
 pub(crate) mod cluster;
 mod convert;
+pub(crate) mod cpus;
 pub mod driver;
 mod files;
 pub(crate) mod helper;
 pub(crate) mod imports;
+pub(crate) mod links;
 pub(crate) mod more_edits;
 pub(crate) mod pci;
 pub mod policy;
@@ -22,18 +27,7 @@ pub(crate) mod wait;
 /// What both worlds have. Generating each world whole would define `identity`'s macros twice, so
 /// the worlds are generated in parts, which merge when the module becomes a component.
 pub mod bindings {
-    wit_bindgen::generate!({
-        path: "wit",
-        inline: "
-            package wasdra:sdk-common;
-            world common-part {
-                import wasdra:guest/log@1.0.0;
-                export wasdra:guest/identity@1.0.0;
-            }
-        ",
-        generate_all,
-        pub_export_macro: true,
-    });
+    include!("generated/common.rs");
 }
 
 mod wit {

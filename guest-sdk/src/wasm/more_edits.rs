@@ -5,7 +5,7 @@ use bindings::wasdra::edits::more_edits as wit;
 use crate::{Edits, Error, Prepared, Result};
 
 mod bindings {
-    wit_bindgen::generate!({ path: "wit/optional/edits.wit", world: "edits" });
+    include!("generated/more_edits.rs");
 }
 
 /// Hands the host what the answer's own record cannot hold. It links no import by itself.
@@ -14,7 +14,13 @@ pub fn attach_all(prepared: &Prepared) -> Result<()> {
     let devices = devices.map(|device| (Some(device.index as u32), &device.edits));
     for (device, edits) in devices.chain([(None, &prepared.edits)]) {
         let of_nodes = || edits.device_nodes.iter().find_map(|node| node.attach.0);
-        if let Some(attach) = edits.more.attach.0.or_else(of_nodes) {
+        let more = &edits.more;
+        let imports = [
+            more.attach.0.or_else(of_nodes),
+            more.attach_cpus.0,
+            more.attach_links.0,
+        ];
+        for attach in imports.into_iter().flatten() {
             attach(device, edits)?;
         }
     }

@@ -5,12 +5,7 @@ use crate::node::FileResult;
 use crate::shared::pci::Operation;
 
 mod bindings {
-    wit_bindgen::generate!({
-        path: ["wit", "wit/optional/pci.wit"],
-        inline: "package wasdra:sdk-pci; world pci-part { import wasdra:pci/pci@1.0.0; }",
-        with: { "wasdra:guest/node@1.0.0": crate::wasm::wit::node },
-        generate_all,
-    });
+    include!("generated/pci.rs");
 }
 
 pub fn apply(address: &str, operation: Operation) -> FileResult<()> {

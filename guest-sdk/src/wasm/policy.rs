@@ -9,18 +9,7 @@ use super::{Package, convert, log_panics};
 use crate::{ClaimRef, DeviceRef, Event, Policy, settings};
 
 pub mod bindings {
-    wit_bindgen::generate!({
-        path: "wit",
-        inline: "
-            package wasdra:sdk-policy;
-            world policy-part {
-                export wasdra:guest/faults@1.0.0;
-            }
-        ",
-        with: { "wasdra:guest/types@1.0.0": crate::wasm::wit::types },
-        generate_all,
-        pub_export_macro: true,
-    });
+    include!("generated/policy.rs");
 }
 
 pub struct Exports<P>(PhantomData<P>);

@@ -6,7 +6,7 @@ pub use wit::{attribute, node, outermost, partitions, relatives};
 use crate::scene::ClaimFacts;
 
 mod bindings {
-    wit_bindgen::generate!({ path: "wit/optional/scene.wit", world: "imports" });
+    include!("generated/scene.rs");
 }
 
 pub fn claims() -> Vec<ClaimFacts> {

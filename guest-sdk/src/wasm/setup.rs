@@ -7,22 +7,7 @@ use super::wit::{device_types, types};
 use crate::Setup;
 
 pub mod bindings {
-    wit_bindgen::generate!({
-        path: ["wit", "wit/optional/setup.wit"],
-        inline: "
-            package wasdra:sdk-setup;
-            world setup-part {
-                import wasdra:setup/holders@1.0.0;
-                export wasdra:setup/setup@1.0.0;
-            }
-        ",
-        with: {
-            "wasdra:guest/types@1.0.0": crate::wasm::wit::types,
-            "wasdra:guest/device-types@1.0.0": crate::wasm::wit::device_types,
-        },
-        generate_all,
-        pub_export_macro: true,
-    });
+    include!("generated/setup.rs");
 }
 
 pub struct Exports<D>(PhantomData<D>);

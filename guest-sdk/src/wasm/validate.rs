@@ -7,11 +7,7 @@ use bindings::exports::wasdra::validate::parameters as wit;
 use crate::{Config, ConfigSource, Result, Validate, settings};
 
 pub mod bindings {
-    wit_bindgen::generate!({
-        path: "wit/optional/validate.wit",
-        world: "validator",
-        pub_export_macro: true,
-    });
+    include!("generated/validate.rs");
 }
 
 pub struct Exports<D>(PhantomData<D>);

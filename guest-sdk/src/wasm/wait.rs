@@ -6,12 +6,7 @@ use self::bindings::wasdra::wait::wait;
 use crate::node::FileResult;
 
 mod bindings {
-    wit_bindgen::generate!({
-        path: ["wit", "wit/optional/wait.wit"],
-        inline: "package wasdra:sdk-wait; world wait-part { import wasdra:wait/wait@1.0.0; }",
-        with: { "wasdra:guest/node@1.0.0": crate::wasm::wit::node },
-        generate_all,
-    });
+    include!("generated/wait.rs");
 }
 
 pub fn now() -> Duration {

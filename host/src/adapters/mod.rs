@@ -1,10 +1,11 @@
-//! The kubelet's sockets and protocols: thin adapters over a driver's [`Gate`](crate::calls::Gate).
+//! The protocols of the kubelet and the container runtime: thin adapters over a driver's [`Gate`](crate::calls::Gate).
 
 pub mod client;
 mod device_plugin;
 mod direct;
 mod dra;
 mod endpoint;
+pub mod nri;
 mod options;
 mod plugin_folder;
 mod plugin_ids;

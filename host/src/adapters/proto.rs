@@ -15,6 +15,7 @@ generated! {
     dra_v1beta1: "k8s.io.kubelet.pkg.apis.dra.v1beta1",
     health_v1: "v1",
     health_v1alpha1: "v1alpha1",
+    nri: "nri",
     pod_resources: "v1",
     registration: "pluginregistration",
 }

@@ -252,6 +252,7 @@ impl Agent {
                 }
                 driver.set_source(source);
                 drop(set_up);
+                agent.update_nri();
                 if is_configured && agent.is_serving.load(Ordering::SeqCst) {
                     agent.remember(&driver).await;
                 }

@@ -39,8 +39,9 @@ pub use simulated::{SharedModules, Simulated};
 use self::config::{Config, PolicyEntry};
 use self::reconcile::Wanted;
 use crate::adapters::PodResources;
+use crate::adapters::nri::NriPlugin;
 use crate::calls::Faults;
-use crate::claims::Environment;
+use crate::claims::{Environment, NodeLedgers};
 use crate::devices::NodeIdentity;
 use crate::guest::Sandbox;
 use crate::guest::source::Fetcher;
@@ -59,6 +60,7 @@ pub struct Agent {
     problems: Problems,
     fetcher: Fetcher,
     pod_resources: PodResources,
+    nri: Option<Arc<NriPlugin>>,
     running: Mutex<BTreeMap<DriverName, Arc<RunningDriver>>>,
     wanted: Mutex<Wanted>,
     /// Holding a driver's name here is the right to add, swap or remove that driver.
@@ -107,7 +109,21 @@ impl Agent {
             Some(simulated) => simulated.pods.clone(),
             None => PodResources::new(&options.kubelet_dir),
         };
+        let ledgers = Arc::<NodeLedgers>::default();
+        let nri = (options.nri_socket.clone().zip(sandbox.link_mover())).map(|(socket, mover)| {
+            let (ledgers, kubelet) = (ledgers.clone(), pod_resources.clone());
+            NriPlugin::new(
+                socket,
+                ledgers,
+                sandbox.clone(),
+                mover,
+                kubelet,
+                problems.clone(),
+            )
+        });
         let env = Environment {
+            ledgers,
+            runtime: nri.clone().map(|nri| nri as _),
             sandbox,
             keys: fetcher.keys.clone(),
             node: NodeIdentity {
@@ -132,6 +148,7 @@ impl Agent {
             problems,
             fetcher,
             pod_resources,
+            nri,
             options,
             running: Mutex::default(),
             wanted: Mutex::default(),
@@ -205,6 +222,7 @@ impl Agent {
             join_all(drivers.iter().map(|driver| driver.stop())).await;
         }
         lock(&self.running).clear();
+        self.update_nri();
     }
 
     /// Ends when the host begins to shut down.
@@ -273,6 +291,18 @@ impl Agent {
             .await
             .context("the Node's labels are unknown")?;
         labels.map_err(|why| anyhow!("the Node's labels are unknown: {why}"))
+    }
+
+    /// Call it when a driver has begun to serve, was swapped or has stopped.
+    fn update_nri(&self) {
+        if let Some(nri) = &self.nri {
+            nri.serve(
+                self.drivers()
+                    .iter()
+                    .filter_map(|driver| driver.gate())
+                    .collect(),
+            );
+        }
     }
 
     fn find(&self, name: &DriverName) -> Option<Arc<RunningDriver>> {

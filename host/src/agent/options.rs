@@ -13,6 +13,7 @@ use crate::guest::source::Fetcher;
 use crate::guest::source::oci::RegistryArgs;
 use crate::guest::source::signature::Keys;
 use crate::guest::{Sandbox, SandboxOptions};
+use crate::links::{self, LinkMover};
 use crate::model::{FactSource, Limits, NodeName, PodUid};
 
 /// All that stays fixed while a host runs.
@@ -30,6 +31,10 @@ pub struct AgentOptions {
     pub protected: Vec<PathBuf>,
     /// Used instead of a sandbox made from the fields above.
     pub sandbox: Option<Arc<Sandbox>>,
+    /// The container runtime's socket. Without it, CPUs and links are checked and never applied.
+    pub nri_socket: Option<PathBuf>,
+    /// That of a `wasdra link-mover`. Without it, this process moves links.
+    pub link_socket: Option<PathBuf>,
     pub pod_uid: Option<PodUid>,
     /// Whether a device plugin waits for older hosts of its driver to stop.
     pub device_plugin_standby: bool,
@@ -67,6 +72,8 @@ impl AgentOptions {
             compiler: None,
             protected: Vec::new(),
             sandbox: None,
+            nri_socket: None,
+            link_socket: None,
             pod_uid: None,
             device_plugin_standby: false,
             strict_readiness: false,
@@ -101,7 +108,14 @@ impl AgentOptions {
         let own = [&self.kubelet_dir, &self.cdi_dir]
             .into_iter()
             .chain(&self.cache_dir)
-            .chain(&self.precompiled_dir);
+            .chain(&self.precompiled_dir)
+            .chain(&self.nri_socket)
+            .chain(&self.link_socket);
+        let loans = self.link_socket.as_deref().map(links::loans_beside);
+        let link_mover = self.nri_socket.as_ref().map(|_| match &self.link_socket {
+            Some(socket) => LinkMover::at(socket.clone()),
+            None => LinkMover::here(self.kubelet_dir.join("plugins/wasdra.links")),
+        });
         Sandbox::new(SandboxOptions {
             host_root: self.host_root.clone(),
             cache_dir: self.cache_dir.clone(),
@@ -111,12 +125,14 @@ impl AgentOptions {
                 .chain(&self.protected)
                 .chain(&keys)
                 .chain([&self.labels.nfd_dir])
+                .chain(&loans)
                 .chain(&always)
                 .cloned()
                 .chain(self.endpoint().device_plugin_folders())
                 .collect(),
             may_reach_helpers: true,
             facts,
+            link_mover: link_mover.map(Arc::new),
             limits: self.limits,
         })
     }

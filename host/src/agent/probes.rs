@@ -92,6 +92,9 @@ impl Observed for Agent {
                 reasons.push(format!("{name} has not published its slices"));
             }
         }
+        if self.nri.as_ref().is_some_and(|nri| nri.is_missed()) {
+            reasons.push("the container runtime's NRI is off or away".into());
+        }
         reasons
     }
 

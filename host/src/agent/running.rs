@@ -233,6 +233,10 @@ impl RunningDriver {
         slices.into_iter().chain(labels).collect()
     }
 
+    pub(super) fn gate(&self) -> Option<Arc<Gate>> {
+        Some(self.kubelet()?.0.clone())
+    }
+
     fn kubelet(&self) -> Option<&(Arc<Gate>, Endpoint)> {
         self.serving.get()?.kubelet.as_ref()
     }

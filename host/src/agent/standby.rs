@@ -35,6 +35,7 @@ impl Agent {
         driver.is_standing_by.store(false, Ordering::SeqCst);
         match served {
             Ok(()) => {
+                self.update_nri();
                 self.remember(driver).await;
                 self.track_slices(driver).await;
             }

@@ -54,6 +54,7 @@ impl Agent {
             let withdrawn = driver.withdraw().await;
             driver.stop().await;
             lock(&agent.running).remove(&name);
+            agent.update_nri();
             agent.problems.of(&name).clear_all();
             tracing::info!(driver = %name, "removed");
             if !agent.finish_removal(&driver, withdrawn).await {

@@ -123,6 +123,27 @@ impl Gate {
             .await
     }
 
+    /// Serves a call of the container runtime. The policy is not asked about pods without these claims,
+    /// so that a fault never keeps the node's other pods from starting.
+    pub async fn runtime_call<T: Serialize>(
+        &self,
+        call: &Call,
+        claims: &[&Claim],
+        work: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
+        let ids: Vec<_> = claims.iter().map(|claim| claim.id.clone()).collect();
+        let open_call =
+            (self.faults.journal()).open(self.name(), call.point, call.method, &ids, &call.request);
+        let plan = match call.point.names_claims() && claims.is_empty() {
+            true => Ok(Plan::default()),
+            false => {
+                let known = claims.iter().map(|&claim| claim.into()).collect();
+                self.admit(&open_call, &ids, known).await
+            }
+        };
+        carry_out(open_call, plan, work).await
+    }
+
     /// Prepares the claims side by side.
     pub async fn prepare(
         &self,
@@ -291,22 +312,31 @@ impl Faults {
         let open_call = self
             .journal()
             .open(driver, call.point, call.method, &[], &call.request);
-        let result = match self
+        let plan = self
             .admit(&open_call, scene, Vec::new(), call.devices)
-            .await
-        {
-            Ok(plan) => {
-                let result = work.await;
-                plan.lost_reply.map_or(result, Err)
-            }
-            Err(error) => Err(error),
-        };
-        match &result {
-            Ok(answer) => open_call.answered(answer, &[]),
-            Err(error) => open_call.failed(error),
-        }
-        result
+            .await;
+        carry_out(open_call, plan, work).await
     }
+}
+
+/// Does the work of a call that succeeds or fails as a whole, as far as the plan allows.
+async fn carry_out<T: Serialize>(
+    open_call: OpenCall<'_>,
+    plan: Result<Plan, String>,
+    work: impl Future<Output = Result<T, String>>,
+) -> Result<T, String> {
+    let result = match plan {
+        Ok(plan) => {
+            let result = work.await;
+            plan.lost_reply.map_or(result, Err)
+        }
+        Err(error) => Err(error),
+    };
+    match &result {
+        Ok(answer) => open_call.answered(answer, &[]),
+        Err(error) => open_call.failed(error),
+    }
+    result
 }
 
 fn fail<T>(open_call: OpenCall<'_>, error: String) -> Result<T, String> {

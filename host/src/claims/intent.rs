@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::ledger::{Held, Ledger, LockedDevices, Record};
 use crate::devices::{CallChanges, NodeChanges};
 use crate::guest::ClaimStore;
-use crate::model::BoundClaim;
+use crate::model::{BoundClaim, LentLink};
 use crate::os::sync::lock;
 
 /// For `prepare` and `unprepare`. The intent reaches the disk only once the guest is about to
@@ -76,6 +76,12 @@ impl ClaimStore for Intent {
         let mut claims = self.locked.claim.ledger().other_claims();
         claims.retain(|(bound, _)| bound.claim.id.uid != *self.locked.claim.uid());
         claims
+    }
+
+    fn lent_link(&self, name: &str) -> Option<LentLink> {
+        let draft = lock(&self.draft);
+        let mut links = draft.record.prepared.runtime.links.iter();
+        links.find(|lent| lent.link.name == name).cloned()
     }
 }
 

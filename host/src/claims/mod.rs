@@ -14,6 +14,7 @@ mod listing;
 mod prepare;
 mod release;
 mod repair;
+mod runtime_edits;
 mod setup;
 mod status;
 mod unprepare;
@@ -28,6 +29,7 @@ use anyhow::Result;
 pub use allocate::Allocated;
 pub use jobs::retrying_within_deadline;
 pub use listing::HeldClaim;
+pub use runtime_edits::{ContainerRuntime, NodeLedgers, RuntimeClaim, RuntimeClaims};
 pub use setup::{PartlySetUp, SetupAtStart};
 
 use self::cdi::{CdiFiles, MetadataFiles};
@@ -52,6 +54,9 @@ pub struct Environment {
     pub node: NodeIdentity,
     pub claims: Arc<dyn ClaimSource>,
     pub pods: Arc<dyn PodSource>,
+    pub ledgers: Arc<NodeLedgers>,
+    /// Absent on a simulated node, which has no containers.
+    pub runtime: Option<Arc<dyn ContainerRuntime>>,
     pub kubelet_dir: PathBuf,
     pub cdi_dir: PathBuf,
     /// How long a claim must look abandoned before it is released.
@@ -138,6 +143,7 @@ impl Claims {
             status_writes: OnePerClaim::default(),
             problems,
         });
+        claims.env.ledgers.add(&claims);
         claims.versions.keep(guest).await?;
         claims.versions.discover_older().await;
         if api == Api::Dra {

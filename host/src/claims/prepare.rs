@@ -149,6 +149,8 @@ impl Claims {
             None => self.prepare_anew(attempt, &locked, claim).await?,
         };
         let record = self.repeat_while_stale(attempt, &locked, record).await?;
+        let applied = self.apply_runtime_edits(&record.prepared.runtime);
+        attempt.wait("the container runtime", applied).await?;
         let spec = self.write_cdi_file(&locked, record.clone()).await?;
         let mut answer = spec.into_answer();
         self.metadata.add_ids(&record, &mut answer);
@@ -297,6 +299,10 @@ impl Claims {
         let resumes = self.can_resume(&draft);
         // Once the guest changes something again, a crash leaves work that its state may not describe.
         draft.not_finished = false;
+        // A reboot has put the links back, and they may have other settings now.
+        if !self.versions.is_of_this_boot(&draft) {
+            draft.prepared.runtime.links.clear();
+        }
         let intent = Intent::new(locked, draft.clone(), self.devices.changes());
         let reason = (resumes.then_some(RepeatReason::NotFinished)).or(draft.unfinished_repeat);
         let repeat = reason.map(|reason| (reason, draft.state.as_deref()));
@@ -324,6 +330,8 @@ impl Claims {
         if !record.cdi_ids.is_empty() {
             require_same_vendor_ids(&record.prepared, &prepared)?;
         }
+        (self.take_links_back(&locked.claim, &record, &prepared.runtime)).await?;
+        let admission = self.admit(&locked.claim, &prepared.runtime).await?;
         if let Some(metadata) = &mut record.device_metadata {
             metadata.generation += u64::from(record.phase == Phase::Prepared);
         }
@@ -335,6 +343,7 @@ impl Claims {
         record.cdi_ids = self.spec(&record).ids();
         let locked = locked.clone();
         let record = self.on_thread(move |_| locked.put(record)).await?;
+        drop(admission);
         tracing::info!(
             devices = record.bound.devices.len(),
             repeat = draft.unfinished_repeat.is_some(),

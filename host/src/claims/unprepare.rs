@@ -12,7 +12,7 @@ use super::jobs::Attempt;
 use super::ledger::{LockedClaim, LockedDevices, Phase, Record};
 use crate::devices::LoadedGuest;
 use crate::guest::Turn;
-use crate::model::ClaimRef;
+use crate::model::{ClaimRef, RuntimeEdits};
 
 impl Claims {
     /// Unprepares the claim. An unknown one is a success, and the API server is not asked.
@@ -53,6 +53,9 @@ impl Claims {
         record: Arc<Record>,
     ) -> Result<()> {
         if !record.needs_unprepare {
+            if !record.prepared.runtime.links.is_empty() {
+                self.begin_undo(locked, record).await?;
+            }
             return self
                 .forget(locked)
                 .await
@@ -82,16 +85,7 @@ impl Claims {
         guest: &LoadedGuest,
         record: Arc<Record>,
     ) -> Result<()> {
-        let claim = locked.claim.clone();
-        let begin = move |claims: &Self| {
-            // The next call undoes any other record as it stands.
-            if record.phase == Phase::Prepared || record.not_finished {
-                claim.begin_undo(&record)?;
-            }
-            claims.cdi.remove(claim.uid())?;
-            Ok(claim.record().unwrap_or(record))
-        };
-        let record = self.on_thread(begin).await?;
+        let record = self.begin_undo(&locked.claim, record).await?;
         let intent = Intent::new(locked, (*record).clone(), self.devices.changes());
         guest
             .calls
@@ -102,9 +96,30 @@ impl Claims {
             .inspect(|()| tracing::info!("unprepared"))
     }
 
+    /// From here on no container starts with the claim. Its links come back before the guest runs,
+    /// since the guest may unbind their devices.
+    async fn begin_undo(
+        self: &Arc<Self>,
+        locked: &LockedClaim,
+        record: Arc<Record>,
+    ) -> Result<Arc<Record>> {
+        let claim = locked.clone();
+        let begin = move |claims: &Self| {
+            // The next call undoes any other record as it stands.
+            if record.phase == Phase::Prepared || record.not_finished {
+                claim.begin_undo(&record)?;
+            }
+            claims.cdi.remove(claim.uid())?;
+            Ok(claim.record().unwrap_or(record))
+        };
+        let record = self.on_thread(begin).await?;
+        (self.take_links_back(locked, &record, &RuntimeEdits::default())).await?;
+        Ok(record)
+    }
+
     /// The CDI file goes first: one without a record would mean that the record was lost.
     pub(super) async fn forget(self: &Arc<Self>, locked: &LockedClaim) -> Result<()> {
-        let claim = locked.clone();
+        let (claim, record) = (locked.clone(), locked.record());
         let remove = move |claims: &Self| {
             claims.cdi.remove(claim.uid())?;
             claims
@@ -117,6 +132,9 @@ impl Claims {
             self.problems.clear(reason, locked.uid().as_str());
         }
         self.devices.forget_missing();
+        if let Some(record) = record {
+            self.give_cpus_back(&record).await;
+        }
         self.review_damage().await
     }
 }

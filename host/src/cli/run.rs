@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -15,9 +16,9 @@ use crate::agent::config::{Config, ConfigCopy, ConfigFile, PolicyEntry};
 use crate::agent::topology;
 use crate::agent::{Agent, Backend};
 use crate::cluster::{Cluster, Scope};
-use crate::observe;
 use crate::observe::problems::Problems;
 use crate::os::tasks;
+use crate::{links, observe};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -27,6 +28,12 @@ pub enum Command {
     Publish(Box<PublishArgs>),
     /// Simulate many nodes with devices in one process, against a real control plane
     Fleet(Box<super::fleet::FleetArgs>),
+    /// Move network links into pods for `wasdra run`, which then needs no privileges for that
+    LinkMover {
+        /// Where to listen; give the same path to `wasdra run --link-socket`
+        #[arg(long, env = "WASDRA_LINK_SOCKET", value_name = "PATH")]
+        socket: PathBuf,
+    },
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
@@ -40,6 +47,9 @@ pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(args) => serve_node(*args, &stop).await?,
         Command::Fleet(args) => super::fleet::run(*args, &stop).await?,
+        Command::LinkMover { socket } => {
+            (stop.run_until_cancelled(links::serve(&socket)).await).unwrap_or(Ok(()))?;
+        }
         Command::Publish(args) if args.withdraw => stop
             .run_until_cancelled(withdraw(args.host))
             .await

@@ -122,6 +122,14 @@ pub struct NodeArgs {
     )]
     pub cdi_dir: PathBuf,
 
+    /// The container runtime's NRI socket, used only for drivers with CPUs or network links
+    #[arg(long, env = "WASDRA_NRI_SOCKET", value_name = "PATH", default_value = crate::adapters::nri::DEFAULT_SOCKET)]
+    pub nri_socket: PathBuf,
+
+    /// Have the `wasdra link-mover` at this socket move network links [default: move them in this process]
+    #[arg(long, env = "WASDRA_LINK_SOCKET", value_name = "PATH")]
+    pub link_socket: Option<PathBuf>,
+
     /// The socket that `status` and the other commands talk to
     #[arg(long, env = "WASDRA_ADMIN_SOCKET", value_name = "PATH", default_value = crate::admin::DEFAULT_SOCKET)]
     pub admin_socket: PathBuf,
@@ -279,7 +287,9 @@ impl NodeArgs {
             pod_uid: self.pod_uid.clone(),
             device_plugin_standby: self.device_plugin_standby,
             allow_faults,
-
+            nri_socket: Some(absolute(&self.nri_socket).context("--nri-socket is empty")?),
+            link_socket: (self.link_socket.as_ref().map(absolute).transpose())
+                .context("--link-socket is empty")?,
             release_after: self.release_after,
             endpoint: self.endpoint.options(),
             labels: self.labels.options(),

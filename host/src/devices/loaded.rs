@@ -106,6 +106,10 @@ impl LoadedGuest {
             "device metadata describes claims, which the device plugin API lacks; switch it off, or use the dra API"
         );
         let (grants, withheld) = choose_grants(entry, &module, &description.grants)?;
+        ensure!(
+            entry.api == Api::Dra || !grants.need_nri(),
+            "{origin} pins CPUs or moves links, which the device plugin API cannot carry; run it with the dra API"
+        );
         if !withheld.is_empty() {
             let withheld = clipped(&serde_json::to_string(&withheld)?, MAX_LOGGED_BYTES);
             tracing::info!(driver = %name, "withheld from {origin}, wholly or in part: {withheld}");

@@ -26,6 +26,7 @@ pub use runtime::policy::{Action, Decision, PolicyClaim, PolicyEvent, PolicyGues
 pub use runtime::runner::{MAX_QUEUED_CALLS, Runner, Turn};
 
 use crate::guest::source::Module;
+use crate::links::LinkMover;
 use crate::model::text::one_line;
 use crate::model::{FactSource, FixedFacts, Limits};
 use capabilities::{Backend, Environment};
@@ -50,6 +51,8 @@ pub struct SandboxOptions {
     pub may_reach_helpers: bool,
     /// What guests learn of the cluster.
     pub facts: Arc<dyn FactSource>,
+    /// Without it, links are judged by the node's files, and none moves.
+    pub link_mover: Option<Arc<LinkMover>>,
     pub limits: Limits,
 }
 
@@ -63,6 +66,7 @@ impl Default for SandboxOptions {
             protected: Vec::new(),
             may_reach_helpers: true,
             facts: Arc::new(FixedFacts::no_cluster()),
+            link_mover: None,
             limits: Limits::default(),
         }
     }
@@ -156,6 +160,11 @@ impl Sandbox {
     pub fn inspector(&self) -> Inspector {
         let root = self.environment.backends.files.clone();
         Inspector::new(root, self.limits().answer_size)
+    }
+
+    /// What moves the links that this sandbox's guests declare.
+    pub fn link_mover(&self) -> Option<Arc<LinkMover>> {
+        self.environment.backends.links.clone()
     }
 
     /// Like [`Self::with_stand_ins`], but it asks real helpers whatever changes nothing, and records that.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::JsonObject;
+use super::{JsonObject, RuntimeEdits};
 
 /// A device node, named by its path on the node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,4 +91,6 @@ pub struct Prepared {
     pub devices: Vec<PreparedDevice>,
     /// For containers that use any of the devices.
     pub edits: Edits,
+    #[serde(skip_serializing_if = "RuntimeEdits::is_empty")]
+    pub runtime: RuntimeEdits,
 }

@@ -11,6 +11,7 @@ mod limits;
 mod names;
 pub mod partitions;
 pub mod quantity;
+mod runtime_edits;
 mod selector;
 // These are the SDK's own files, reached through a link so that `cargo package` includes them.
 #[path = "../../scaffold/sdk/shared/mod.rs"]
@@ -25,6 +26,7 @@ pub use facts::*;
 pub use inventory_check::{check_inventory, check_whole_number_policies};
 pub use limits::*;
 pub use names::*;
+pub use runtime_edits::*;
 pub use selector::LabelSelector;
 pub use shared::faults::{Effect, Point};
 pub use shared::names::{

@@ -230,7 +230,7 @@ impl ActiveRule {
     /// The matching claims, `None` alone for the whole call, or nothing if the call does not match.
     fn targets(&self, call: &mut Call, by_claim: bool) -> Vec<Option<usize>> {
         let filters = &self.rule.filters;
-        let has_claims = self.rule.point.has_claims();
+        let has_claims = self.rule.point.names_claims();
         if has_claims && by_claim {
             return call
                 .matching_claims(filters)

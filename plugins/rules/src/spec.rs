@@ -203,9 +203,9 @@ impl Spec {
         require(for_ms != Some(0), "for", "must be at least 1ms")?;
         Ok(Filters {
             driver: pattern("driver", &self.driver, |_| true)?,
-            namespace: pattern("namespace", &self.namespace, Point::has_claims)?,
-            claim: pattern("claim", &self.claim, Point::has_claims)?,
-            pod: pattern("pod", &self.pod, Point::has_claims)?,
+            namespace: pattern("namespace", &self.namespace, Point::names_claims)?,
+            claim: pattern("claim", &self.claim, Point::names_claims)?,
+            pod: pattern("pod", &self.pod, Point::names_claims)?,
             device: pattern("device", &self.device, names_devices)?,
             attributes: self.attributes(point)?,
             nodes: self.nodes()?,
@@ -306,7 +306,7 @@ fn require_point(
 /// Whether the events at `point` list any devices.
 fn names_devices(point: Point) -> bool {
     use Point::{Allocate, Device, PreStart, PreferredAllocation};
-    point.has_claims() || matches!(point, Device | PreferredAllocation | Allocate | PreStart)
+    point.names_claims() || matches!(point, Device | PreferredAllocation | Allocate | PreStart)
 }
 
 fn time_ms(field: &str, text: &Option<Text>) -> Result<Option<u64>> {

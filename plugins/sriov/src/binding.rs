@@ -27,7 +27,11 @@ impl Binding {
     }
 
     /// How the function is bound now. It fails if the grant would not let us put that back.
-    pub fn before(Function { address, driver }: &Function) -> Result<Self> {
+    pub fn before(
+        Function {
+            address, driver, ..
+        }: &Function,
+    ) -> Result<Self> {
         let found = Self::read(address)?;
         if let Some(other) = &found.driver_override
             && other != driver
@@ -61,7 +65,11 @@ impl Binding {
     }
 }
 
-pub fn give_to_vfio(Function { address, driver }: &Function) -> Result<()> {
+pub fn give_to_vfio(
+    Function {
+        address, driver, ..
+    }: &Function,
+) -> Result<()> {
     if Binding::read(address)?.driver.as_ref() == Some(driver) {
         return Ok(());
     }

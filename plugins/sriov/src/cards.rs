@@ -16,7 +16,7 @@ pub struct Card<'a> {
 pub fn find(settings: &Settings) -> Result<Vec<Card<'_>>> {
     let mut cards = Vec::new();
     for folder in sysfs::devices(pci::DEVICES)? {
-        let ids = (id(&folder, "vendor")?, id(&folder, "device")?);
+        let ids = (pci::id(&folder, "vendor")?, pci::id(&folder, "device")?);
         let found = settings.cards.iter().find(|card| {
             (&card.vendor.0, &card.device.0) == (&ids.0, &ids.1)
                 && card.address.as_ref().is_none_or(|at| at == folder.name())
@@ -29,12 +29,6 @@ pub fn find(settings: &Settings) -> Result<Vec<Card<'_>>> {
         }
     }
     Ok(cards)
-}
-
-/// An ID as the settings have it. It is empty if the function has just gone.
-pub fn id(function: &SysDevice, name: &str) -> Result<String> {
-    let id = function.hex(name)?;
-    Ok(id.map(|id| format!("{id:04x}")).unwrap_or_default())
 }
 
 /// Gives each card as many functions as the settings say. A card that cannot have them is passed over,

@@ -1,7 +1,8 @@
-//! `builtin:sriov`: virtual functions that it makes itself, bound to VFIO while a claim holds them.
+//! `builtin:sriov`: virtual functions that it makes itself. A claim gets one through VFIO or as a link.
 
 mod binding;
 mod cards;
+mod link;
 mod offer;
 mod settings;
 #[cfg(test)]
@@ -10,19 +11,20 @@ mod tests;
 use std::time::Duration;
 
 use serde::Deserialize;
+use wasdra_sdk::links::LINKS;
 use wasdra_sdk::pci;
 use wasdra_sdk::prelude::*;
 
 use binding::Binding;
 use offer::Function;
-use settings::Settings;
+use settings::{Mode, Settings};
 
 const VFIO: &str = "/dev/vfio";
 /// sysfs sends no events, and an administrator may change the functions by hand.
 const RESCAN: Duration = Duration::from_secs(30);
 const NODE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A claim takes no parameters, and one that has any is refused.
+/// A function for VFIO takes no parameters, and a claim that has any for it is refused.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Parameters {}
@@ -30,12 +32,14 @@ struct Parameters {}
 impl Driver for Settings {
     fn describe(&self) -> Result<Description> {
         self.check()?;
-        let mut grants = (Grants::new().read(pci::DEVICES).read("/sys/devices"))
-            .read(offer::IOMMU_GROUPS)
-            .read(VFIO)
-            .device(VFIO);
+        let mut grants = Grants::new().read(pci::DEVICES).read("/sys/devices");
         for card in &self.cards {
-            grants = grants.pci(card.grant()).read(card.driver_folder());
+            grants = match card.mode {
+                Mode::Vfio => (grants.read(offer::IOMMU_GROUPS).read(VFIO).device(VFIO))
+                    .read(card.driver_folder()),
+                Mode::Link => grants.read(LINKS).link(card.link_grant(&self.addresses)),
+            };
+            grants = grants.pci(card.grant());
         }
         Ok(Description::new()
             .name("sriov")
@@ -49,12 +53,15 @@ impl Driver for Settings {
     }
 
     fn prepare(&self, _: &Context, claim: &Claim) -> Result<Prepared> {
-        let mut functions = Vec::new();
+        let (mut functions, mut prepared) = (Vec::new(), Prepared::new());
+        // An admin claim only watches a function that another claim may hold.
         for held in &claim.devices {
-            held.config::<Parameters>()?;
-            // An admin claim only watches a function that another claim may hold.
-            if !held.admin_access {
-                functions.push(Function::of(&held.device)?);
+            let function = Function::of(&held.device)?;
+            if function.mode == Mode::Vfio {
+                held.config::<Parameters>()?;
+                functions.extend((!held.admin_access).then_some(function));
+            } else if !held.admin_access {
+                prepared = prepared.link(held, link::of(held, &function.address)?)?;
             }
         }
         // A repeat would find our own binding, so only the first attempt looks.
@@ -64,17 +71,18 @@ impl Driver for Settings {
         }
         functions.iter().try_for_each(binding::give_to_vfio)?;
 
-        Prepared::each(claim, |held| {
-            let address = Function::of(&held.device)?.address;
+        for held in &claim.devices {
+            let Function { address, mode, .. } = Function::of(&held.device)?;
             let variable = names::env_name(&format!("sriov-{}", held.device.name));
-            let edits = Edits::new().env(variable, &address);
-            if held.admin_access {
-                return Ok(edits);
+            let mut edits = Edits::new().env(variable, &address);
+            if mode == Mode::Vfio && !held.admin_access {
+                for path in [wait_for_node(&address)?, node::join(VFIO, "vfio")] {
+                    edits = edits.device_node(DeviceNode::new(path).permissions("rw"));
+                }
             }
-            let nodes = [wait_for_node(&address)?, node::join(VFIO, "vfio")];
-            let nodes = nodes.map(|path| DeviceNode::new(path).permissions("rw"));
-            Ok(nodes.into_iter().fold(edits, Edits::device_node))
-        })
+            prepared = prepared.device(held, edits);
+        }
+        Ok(prepared)
     }
 
     fn unprepare(&self, _: &Context, claim: &Claim) -> Result<()> {

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 use wasdra_sdk::prelude::*;
 use wasdra_sdk::sysfs::SysDevice;
-use wasdra_sdk::{serde_json, settings};
+use wasdra_sdk::{pci, serde_json, settings};
 
 use crate::cards::{self, Card};
-use crate::settings::Settings;
+use crate::link;
+use crate::settings::{Mode, Settings};
 
 pub const IOMMU_GROUPS: &str = "/sys/kernel/iommu_groups";
 
@@ -16,6 +17,8 @@ pub struct Function {
     pub address: String,
     /// The VFIO driver to bind it to.
     pub driver: String,
+    #[serde(default)]
+    pub mode: Mode,
 }
 
 impl Function {
@@ -38,6 +41,17 @@ pub fn inventory(settings: &Settings) -> Result<Inventory> {
                 "{address} has {present} virtual functions, not {wanted}"
             ));
         }
+        if card.settings.mode == Mode::Link {
+            let functions = card.functions()?;
+            for ((index, function), obstacle) in functions.iter().zip(link::obstacles(&functions)?)
+            {
+                match obstacle {
+                    Some(cause) => notes.push(format!("{} is left out: {cause}", function.name())),
+                    None => devices.push(device(&card, *index, function)?),
+                }
+            }
+            continue;
+        }
         let is_loaded = node::exists(card.settings.driver_folder())?;
         for (index, function) in card.functions()? {
             if let Some(cause) = lack_of_isolation(&function)? {
@@ -47,7 +61,7 @@ pub fn inventory(settings: &Settings) -> Result<Inventory> {
             }
         }
         if !is_loaded {
-            let driver = &card.settings.driver;
+            let driver = card.settings.driver();
             notes.push(format!("{address} is left out until `modprobe {driver}`"));
         }
     }
@@ -71,26 +85,17 @@ fn device(card: &Card, index: u16, function: &SysDevice) -> Result<Device> {
     let (address, group) = (function.name(), function.link_name("iommu_group")?);
     let private = Function {
         address: address.into(),
-        driver: card.settings.driver.clone(),
+        driver: card.settings.driver().into(),
+        mode: card.settings.mode,
     };
-    let is_root = |name: &&str| name.starts_with("pci") && name.contains(':');
-    let root = function.path.split('/').find(is_root);
-    let numa_node = function.numa_node()?;
     let name = names::dns_label(&format!(
         "vf-{}-{index}",
         card.folder.name().replace([':', '.'], "-")
     ));
-    let device = Device::new(name)
-        .attribute("vendor", cards::id(function, "vendor")?)
-        .attribute("model", cards::id(function, "device")?)
+    Ok(pci::describe(Device::new(name), function)?
         .attribute("card", card.folder.name())
         .attribute("index", u32::from(index))
-        .attribute("resource.kubernetes.io/pciBusID", address)
-        .optional_attribute("resource.kubernetes.io/pcieRoot", root)
-        .optional_attribute("numaNode", numa_node)
-        .optional_attribute("resource.kubernetes.io/numaNode", numa_node)
         .hardware(&function.path)
         .fingerprint(format!("{address} {}", group.unwrap_or_default()))
-        .private(serde_json::to_string(&private)?);
-    Ok(numa_node.into_iter().fold(device, Device::numa_node))
+        .private(serde_json::to_string(&private)?))
 }

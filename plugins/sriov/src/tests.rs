@@ -211,6 +211,7 @@ fn bad_settings_name_their_field() {
         (json!([card("address", json!("01:00.0"))]), "cards[0]"),
         (json!([card("address", Value::Null)]), "cards[0].address"),
         (json!([card("driver", json!("igb"))]), "cards[0].driver"),
+        (json!([card("mode", json!("netdevice"))]), "cards[0].mode"),
         (json!([card("functions", json!(-1))]), "cards[0].functions"),
         (json!([good, card("address", json!(CARD))]), "cards[1]"),
     ] {
@@ -235,4 +236,29 @@ fn a_function_has_the_standard_numa_attribute_where_the_kernel_knows_its_node() 
             expected
         );
     }
+}
+
+#[test]
+fn in_link_mode_a_function_keeps_its_driver_and_its_link_goes_into_the_pod() {
+    let node = plug(0, json!([]));
+    let card = json!({"vendor": "8086", "device": "10c9", "functions": 2, "mode": "link"});
+    let settings = json!({"cards": [card], "addresses": ["192.0.2.0/24"]});
+    let mut host = TestHost::<Settings>::new(settings).unwrap();
+    host.setup().unwrap();
+    let offered = host.discover().unwrap();
+    let parameters = json!({"interfaceName": "net1", "addresses": ["192.0.2.5/24"]});
+    let claim = (host.claim(&[DEVICE]).unwrap()).with_config(ConfigSource::Claim, parameters);
+    let edits = host.prepare(&claim).unwrap().all_edits();
+    assert_eq!(edits.links()[0].name, "vf000001100");
+    assert!(edits.device_nodes.is_empty());
+    assert_eq!(binding(), "igbvf (null)");
+    assert_eq!(host.discover().unwrap(), offered);
+    host.unprepare(&claim).unwrap();
+
+    node.file(
+        "/proc/net/route",
+        "vf000001100 00000000 0100000A 0003 0 0 0 00000000",
+    );
+    let found = host.discover().unwrap();
+    assert!(found.device(DEVICE).is_none() && found.notes[0].contains("default route"));
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod cluster_wide;
 mod fleet;
+mod nri;
 mod release;
 mod rollout;
 mod sidecar;

@@ -79,10 +79,10 @@ impl Architecture {
 
     /// Builds the static binary into `binary`.
     ///
-    /// The flags reach only the last crate, so the dependencies of an ordinary build are reused.
+    /// The flags reach only the last crate, so a debug build's dependencies are reused.
     /// The output does not replace cargo's own binary, which a running test may be using.
     pub fn link(self, debug: bool, binary: &Path) -> Result<()> {
-        let profile = if debug { "dev" } else { "release" };
+        let profile = if debug { "dev" } else { "image" };
         let linked = target().join(format!("wasdra-static-{}-{profile}", self.name()));
         let _turn = lock(&linked.with_extension("lock"))?;
         let mut build = cargo();

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::super::links::LINKS;
 use super::super::pci::{DEVICES, DRIVERS, check_address, check_driver, last_name};
 use super::{Entry, Errno, Result, Schedule, Tree, refuse};
 
@@ -152,6 +153,11 @@ impl Bus<'_> {
             let node = Entry::CharDevice(VFIO_MAJOR, group.parse().unwrap_or_default());
             let path = format!("{VFIO}/{group}");
             (self.schedule).add(self.tree, self.node_delay_ms, path, node)?;
+        } else if let Some(name) = self.network_link(address)? {
+            let link = format!("{folder}/net/{name}");
+            let hardware_address = Entry::File("02:00:00:00:00:01\n".into());
+            (self.tree).set(&format!("{link}/address"), &hardware_address)?;
+            self.add_link(&format!("{LINKS}/{name}"), &link)?;
         }
         self.add_link(&format!("{folder}/driver"), &format!("{DRIVERS}/{driver}"))?;
         self.add_link(&format!("{DRIVERS}/{driver}/{address}"), &folder)
@@ -163,6 +169,10 @@ impl Bus<'_> {
         };
         self.learn_driver(address)?;
         self.remove_functions(address)?;
+        if let Some(name) = self.network_link(address)? {
+            self.remove(&format!("{LINKS}/{name}"))?;
+            self.remove(&format!("{DEVICES}/{address}/net/{name}"))?;
+        }
         self.remove(&format!("{DEVICES}/{address}/driver"))?;
         self.remove(&format!("{DRIVERS}/{driver}/{address}"))?;
 
@@ -178,6 +188,13 @@ impl Bus<'_> {
         let node = format!("{VFIO}/{group}");
         self.schedule.pending.retain(|(_, path, _)| *path != node);
         self.remove(&node)
+    }
+
+    /// The name of the link that a network card's virtual function has while its own driver has it.
+    fn network_link(&mut self, address: &str) -> Result<Option<String>> {
+        let has_link = self.link_name(address, "physfn")?.is_some()
+            && self.attribute(address, "class")?.starts_with("0x02");
+        Ok(has_link.then(|| format!("vf{}", address.replace([':', '.'], ""))))
     }
 
     /// The function's own folder. The kernel refuses an address that no function has.

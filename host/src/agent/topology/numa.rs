@@ -7,11 +7,10 @@ use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 
 use super::memory::{self, Capacities};
+use crate::model::CpuSet;
 use crate::os::folder::absent_as_none;
 
 const SYSTEM: &str = "sys/devices/system";
-/// Far above the kernel's own limit.
-const MAX_CPU_ID: i64 = 65535;
 
 pub struct NumaNode {
     pub id: i64,
@@ -34,7 +33,9 @@ fn read_nodes(root: &Dir) -> Result<Vec<NumaNode>> {
     let system = root.open_dir(SYSTEM)?;
     let cpus_in = |path: &str| {
         let list = system.read_to_string(path).context(path.to_owned())?;
-        parse_cpu_list(&list).with_context(|| format!("{path} is no list of CPUs"))
+        let cpus = list.parse::<CpuSet>().ok();
+        let cpus = cpus.with_context(|| format!("{path} is no list of CPUs"))?;
+        anyhow::Ok(cpus.iter().map(i64::from).collect())
     };
     let entries = absent_as_none(system.read_dir("node")).context("node")?;
     let mut ids = BTreeSet::<i64>::new();
@@ -70,29 +71,9 @@ fn read_nodes(root: &Dir) -> Result<Vec<NumaNode>> {
     ids.into_iter().map(node).collect()
 }
 
-/// Reads a list such as `0-3,8`. That of a node with only memory is empty.
-fn parse_cpu_list(list: &str) -> Option<BTreeSet<i64>> {
-    let mut cpus = BTreeSet::new();
-    for range in list.trim().split_terminator(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let last = last.parse().ok().filter(|id| *id <= MAX_CPU_ID)?;
-        cpus.extend(first.parse::<i64>().ok()?..=last);
-    }
-    Some(cpus)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn cpu_lists_are_read_as_the_kernel_writes_them() {
-        assert_eq!(parse_cpu_list("0-2,8\n"), Some([0, 1, 2, 8].into()));
-        assert_eq!(parse_cpu_list("\n"), Some([].into()));
-        for bad in ["a", "-1", "0-", "0-99999999999"] {
-            assert_eq!(parse_cpu_list(bad), None, "{bad}");
-        }
-    }
 
     #[test]
     fn a_layout_that_cannot_be_read_is_an_error() {

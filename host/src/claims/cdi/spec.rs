@@ -233,7 +233,7 @@ mod tests {
             .into();
         let prepared = Prepared {
             devices,
-            edits: Edits::default(),
+            ..Prepared::default()
         };
         Spec::new(
             &"3d.io".parse().unwrap(),

@@ -144,6 +144,11 @@ impl Ledger {
         self.lock([STORE_LOCK.to_owned()].into()).await
     }
 
+    /// Keeps other tasks and hosts from giving CPUs or links to a claim. Take it last.
+    pub async fn lock_runtime_edits(self: &Arc<Self>) -> Result<Held> {
+        self.lock(["runtime edits".to_owned()].into()).await
+    }
+
     /// Waits for a moment in which no task or host works on any claim, and keeps it so.
     pub async fn lock_all_claims(self: &Arc<Self>) -> Result<HeldAll> {
         loop {

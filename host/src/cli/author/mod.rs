@@ -121,6 +121,7 @@ impl SubjectArgs {
             protected: HOST_FOLDERS.map(PathBuf::from).into(),
             may_reach_helpers: false,
             facts: self.cluster.facts(),
+            link_mover: None,
             limits,
         };
         Ok((options, fetcher))

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Result, ensure};
 
-use super::files::FileUse;
+use super::files::{FileUse, Inspector};
 use super::{Backend, Backends, CallState, CompiledGrants, Grants};
 use crate::guest::runtime::clock::CallClock;
 use crate::guest::{ClaimStore, SandboxOptions, Turn};
@@ -122,6 +122,14 @@ impl Call {
             is_setup: true,
             ..self.allowing_changes()
         }
+    }
+
+    /// The node's files, for the host's own questions.
+    pub(super) fn inspector(&self) -> Inspector {
+        Inspector::new(
+            self.environment.backends.files.clone(),
+            self.limits.answer_size,
+        )
     }
 
     pub(super) fn check_time(&self) -> Result<()> {

@@ -30,6 +30,11 @@ macro_rules! capabilities {
                 *self == Self::default()
             }
 
+            /// Whether a guest with these grants needs the container runtime's NRI.
+            pub fn need_nri(&self) -> bool {
+                !self.cpus.is_empty() || !self.links.is_empty()
+            }
+
             /// Whether a guest with these grants can act on the machine.
             pub fn have_effects(&self) -> bool {
                 $(<$capability>::has_effects(self))||*
@@ -105,6 +110,16 @@ macro_rules! capabilities {
                 let (more, mut edits) = (self.take_additions(device), Edits::default());
                 $(self.grants.$name.accept_edits(answer, &more, &mut edits, self)?;)*
                 Ok(edits)
+            }
+
+            /// Adds the CPUs and links that the guest has declared, if all are granted.
+            pub fn accept_runtime_edits(
+                &self,
+                claim: &PreparingClaim,
+                prepared: &mut Prepared,
+            ) -> Result<()> {
+                $(self.grants.$name.accept_runtime_edits(claim, prepared, self)?;)*
+                Ok(())
             }
         }
 

@@ -8,9 +8,11 @@ mod call;
 mod list;
 mod paths;
 mod pattern;
+mod runtime_edits;
 
 pub mod claim_state;
 pub mod cluster;
+pub mod cpus;
 pub mod device_nodes;
 pub mod env;
 pub mod files;
@@ -18,6 +20,7 @@ pub mod groups;
 pub mod helpers;
 pub mod hooks;
 pub mod labels;
+pub mod links;
 pub mod log;
 pub mod more_edits;
 pub mod mounts;
@@ -33,17 +36,21 @@ pub mod wasi;
 
 use std::cell::{OnceCell, RefCell};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use wasmtime::component::{Component, Linker};
 
 pub use call::{Call, Environment, Observer};
 use more_edits::Additions;
+use runtime_edits::Declared;
+pub use runtime_edits::PreparingClaim;
 
 use crate::guest::runtime::bindings::{device_types, types};
 use crate::guest::runtime::instance::InstanceState;
 use crate::guest::{SandboxOptions, World};
-use crate::model::{Edits, Inventory};
+use crate::links::LinkMover;
+use crate::model::{CpuSet, Edits, Inventory, Link, Pinning, Prepared};
 
 // A `grant` is a key of `Grants`, with the type of its entries. Their order is part of the stored format.
 // A `backend` is shared by all guests of a sandbox, and a `state` lasts for one call.
@@ -67,12 +74,14 @@ list::capabilities! {
     groups: groups::Groups { grant groups: u32, }
     labels: labels::Labels { grant labels: String, }
     helpers: helpers::Helpers { grant helpers: helpers::HelperGrant, backend: helpers::HelperSockets, }
-    cluster: cluster::ClusterFacts { grant node_labels: String, backend: std::sync::Arc<dyn crate::model::FactSource>, }
+    cluster: cluster::ClusterFacts { grant node_labels: String, backend: Arc<dyn crate::model::FactSource>, }
     more_edits: more_edits::MoreEdits { state: RefCell<more_edits::Attached>, }
     node_groups: groups::NodeGroups { grant groups_of: String, }
     vendor_cdi: vendor_cdi::VendorCdi { grant cdi: String, state: RefCell<vendor_cdi::SpecsByKind>, }
     setup: setup::Setup { grant setup: String, state: setup::HardwareInUse, }
     pci: pci::Pci { grant pci: pci::PciGrant, }
+    cpus: cpus::Cpus { grant cpus: CpuSet, state: Declared<Pinning>, }
+    links: links::Links { grant links: links::LinkGrant, backend: Option<Arc<LinkMover>>, state: Declared<Link>, }
 }
 
 /// One thing that a guest can do. A value of the type holds what one driver is granted of it.
@@ -123,6 +132,16 @@ pub trait Capability: Default {
         _answer: &device_types::Edits,
         _: &Additions,
         _edits: &mut Edits,
+        _: &Call,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Checks what the guest has declared for the container runtime, and adds it to `prepared`.
+    fn accept_runtime_edits(
+        &self,
+        _: &PreparingClaim,
+        _prepared: &mut Prepared,
         _: &Call,
     ) -> Result<()> {
         Ok(())

@@ -12,10 +12,11 @@ use super::bindings::{device_types as wit, types};
 use crate::guest::capabilities::claim_state::check_state;
 use crate::guest::capabilities::mounts::repeats_at_each_start;
 use crate::guest::capabilities::planned_edits::leave_out_refused;
-use crate::guest::capabilities::{Call, CompiledGrants, Grants};
+use crate::guest::capabilities::{Call, CompiledGrants, Grants, PreparingClaim};
 use crate::model::text::{clipped, one_line, quoted};
 use crate::model::{
-    Device, Health, Inventory, JsonObject, Limits, Pool, Prepared, PreparedDevice, Selection,
+    Device, Health, Inventory, JsonObject, Limits, Pool, Prepared, PreparedDevice, RuntimeEdits,
+    Selection,
 };
 
 pub const MAX_NOTES: usize = 100;
@@ -153,7 +154,7 @@ pub fn chosen(positions: Vec<u32>, selection: &Selection) -> Result<Vec<u32>> {
 
 pub fn prepared(
     answer: wit::Prepared,
-    device_count: usize,
+    claim: &PreparingClaim,
     call: &Call,
     limits: &Limits,
 ) -> Result<(Prepared, Option<String>)> {
@@ -162,6 +163,7 @@ pub fn prepared(
     if answer.state.as_deref().is_some_and(repeats_at_each_start) {
         call.judge_at_each_start();
     }
+    let device_count = claim.claim.allocations.len();
     let mut devices = vec![None; device_count];
     for wit::PreparedDevice {
         index,
@@ -180,10 +182,12 @@ pub fn prepared(
         });
     }
 
-    let prepared = Prepared {
+    let mut prepared = Prepared {
         devices: devices.into_iter().map(Option::unwrap_or_default).collect(),
         edits: call.accept_edits(None, &answer.edits)?,
+        runtime: RuntimeEdits::default(),
     };
+    call.accept_runtime_edits(claim, &mut prepared)?;
     call.check_no_additions_left()?;
     Ok((prepared, answer.state))
 }

@@ -17,11 +17,11 @@ use super::runner::Turn;
 use super::{Compiled, GuestError, answers, arguments};
 use crate::guest::capabilities::files::{FileError, Files};
 use crate::guest::capabilities::setup::{self, SetupExport};
-use crate::guest::capabilities::{Call, CompiledGrants};
+use crate::guest::capabilities::{Call, CompiledGrants, PreparingClaim};
 use crate::guest::{ClaimStore, NoLedger};
 use crate::model::text::quoted;
 use crate::model::{
-    Api, BoundClaim, DriverName, Inventory, NodeName, Prepared, RepeatReason, Selection,
+    Api, BoundClaim, ClaimTag, DriverName, Inventory, NodeName, Prepared, RepeatReason, Selection,
 };
 
 /// Where and how a driver runs.
@@ -148,7 +148,11 @@ impl DriverGuest {
             let (answer, call) = this.run(turn, "prepare", call, |guest, store, context| {
                 guest.call_prepare(store, context, &arguments::claim(&claim), repeat.as_ref())
             })?;
-            answers::prepared(answer, claim.devices.len(), &call, turn.limits())
+            let claim = PreparingClaim {
+                claim: &claim.claim,
+                tag: ClaimTag::new(&this.context.driver_name, &claim.claim.id.uid),
+            };
+            answers::prepared(answer, &claim, &call, turn.limits())
                 .map_err(|error| GuestError::refused("prepare", &error))
         })
         .await

@@ -12,6 +12,7 @@ use crate::devices::LoadedGuest;
 use crate::guest::{ClaimStore, GuestError, NoLedger};
 use crate::model::{
     BoundClaim, ClaimConfig, ConfigSource, Device, DeviceId, Health, Inventory, RepeatReason,
+    RuntimeEdits,
 };
 use crate::os::backoff::Backoff;
 use crate::os::sync::lock;
@@ -94,6 +95,7 @@ pub struct DirectClaim {
 #[derive(Default)]
 struct Ledger {
     state: Option<String>,
+    runtime_edits: RuntimeEdits,
     other_claims: Vec<(Arc<BoundClaim>, Option<String>)>,
     steps: Vec<Step>,
     mishap: Option<Mishap>,
@@ -126,6 +128,11 @@ impl DirectClaim {
         std::mem::take(&mut ledger.steps)
     }
 
+    /// The CPUs and links of the last answer.
+    pub fn runtime_edits(&self) -> RuntimeEdits {
+        lock(&self.ledger).runtime_edits.clone()
+    }
+
     /// Like the host, it resumes a guest that has not finished.
     pub async fn prepare(self: &Arc<Self>, mut again: Option<RepeatReason>) -> Result<()> {
         let once = async || {
@@ -135,8 +142,9 @@ impl DirectClaim {
             let calls = &self.version.calls;
             (calls.prepare(turn, self.clone(), self.bound.clone(), repeat)).await
         };
-        let (_, returned) = self.calling_again(|error| error.not_finished, once).await?;
+        let (prepared, returned) = self.calling_again(|error| error.not_finished, once).await?;
         let mut ledger = lock(&self.ledger);
+        ledger.runtime_edits = prepared.runtime;
         if returned.is_some() && !matches!(ledger.mishap, Some(Mishap::Stop(_))) {
             ledger.state = returned;
         }

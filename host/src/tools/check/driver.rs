@@ -205,6 +205,7 @@ async fn run_checks(
             report.skip_after_failure(&all);
             return Ok(());
         }
+        super::runtime_edits::check(plain, loaded, &driver, report).await;
     }
 
     let unused = async {

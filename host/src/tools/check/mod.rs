@@ -15,6 +15,7 @@ mod policy;
 mod progress;
 mod put_back;
 mod report;
+mod runtime_edits;
 mod setup;
 mod subject;
 mod sysfs;

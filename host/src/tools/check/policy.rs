@@ -123,7 +123,7 @@ async fn decide(policy: &Policy) -> Result<Vec<AnsweredEvent>> {
         for point in Point::ALL {
             let mut event = event(point.as_str(), round);
             event.call_id = decided.len() as u64;
-            if point.has_claims() {
+            if point.names_claims() {
                 event.claims = event.devices.iter().map(claim_of).collect();
             }
             decided.push((point, event.clone(), policy.decide(event).await?));

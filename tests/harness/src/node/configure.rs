@@ -151,7 +151,11 @@ restrict_oom_score_adj = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = {plugins:?}
 conf_dir = {networks:?}
+
+[plugins."io.containerd.nri.v1.nri"]
+disable = {no_nri}
 "#,
+        no_nri = !options.nri,
         cdi = options.cdi,
         plugins = programs.cni,
         networks = node_folder.join("cni"),

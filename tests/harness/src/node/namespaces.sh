@@ -79,6 +79,15 @@ vm/panic_on_oom 0
 END
 }
 
+# sysfs shows the links of the network namespace in which it was mounted.
+show_own_links() {
+  local path
+  mkdir "$folder/sys"
+  mount -t sysfs -o ro sysfs "$folder/sys"
+  for path in class/net devices/virtual/net; do mount --bind "$folder/sys/$path" "/sys/$path"; done
+  umount "$folder/sys"
+}
+
 case $step in
 keep)
   trap '' HUP INT TERM
@@ -104,6 +113,7 @@ init)
     mount -t "$type" -o "$options" "$type" "$target"
   done <<<"$hierarchies"
   cover_sysctls
+  show_own_links
   busybox ip link set lo up
   echo 1 >/proc/sys/net/ipv4/ip_forward
   # With no kube-proxy, the API server itself answers at its service's address.

@@ -15,6 +15,7 @@ pub struct Options {
     pub(super) arguments: Vec<(Component, String)>,
     pub(super) nodes: usize,
     pub(super) cdi: bool,
+    pub(super) nri: bool,
 }
 
 impl Default for Options {
@@ -26,6 +27,7 @@ impl Default for Options {
             arguments: Vec::new(),
             nodes: 1,
             cdi: true,
+            nri: false,
         }
     }
 }
@@ -71,6 +73,12 @@ impl Options {
     /// Turns CDI off in containerd.
     pub fn without_cdi(mut self) -> Self {
         self.cdi = false;
+        self
+    }
+
+    /// Turns NRI on in containerd.
+    pub fn nri(mut self) -> Self {
+        self.nri = true;
         self
     }
 

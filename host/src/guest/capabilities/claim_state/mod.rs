@@ -13,7 +13,7 @@ use crate::guest::runtime::arguments;
 use crate::guest::runtime::bindings::device_types::HeldClaim;
 use crate::guest::runtime::bindings::ledger;
 use crate::guest::runtime::instance::InstanceState;
-use crate::model::{Api, BoundClaim, format_size};
+use crate::model::{Api, BoundClaim, LentLink, format_size};
 
 const MAX_STATE_BYTES: usize = 256 << 10;
 
@@ -28,6 +28,10 @@ pub trait ClaimStore: Send + Sync {
     /// Those of them whose devices may be in use, which `setup` must leave alone.
     fn claims_in_use(&self) -> Vec<(Arc<BoundClaim>, Option<String>)> {
         self.other_claims()
+    }
+    /// The link of this name, if an earlier prepare in this boot gave it to the claim in hand.
+    fn lent_link(&self, _name: &str) -> Option<LentLink> {
+        None
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use cap_std::fs::MetadataExt;
 use rustix::fs::OFlags;
 
@@ -14,6 +14,7 @@ use super::walk::{Guard, Place, open_at, open_folder, walk};
 use super::{FileError, HostRoot};
 use crate::guest::capabilities::paths::join_path;
 use crate::guest::runtime::bindings::node::FileKind;
+use crate::model::shared::pci::Sysfs;
 
 /// What is at a path.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,6 +51,28 @@ pub struct Inspector {
 impl Guard for Inspector {
     fn before_lookup(&self, path: &[String]) -> io::Result<()> {
         self.root.tree.before_lookup(path)
+    }
+}
+
+impl Sysfs for Inspector {
+    type Error = anyhow::Error;
+
+    fn text(&self, path: &str) -> Result<Option<String>> {
+        match self.state(path, true)? {
+            FileState::Absent => Ok(None),
+            FileState::File {
+                content: Content::Bytes(bytes),
+                ..
+            } => Ok(Some(String::from_utf8_lossy(&bytes).into())),
+            _ => bail!("cannot read {path}"),
+        }
+    }
+
+    fn link(&self, path: &str) -> Result<Option<String>> {
+        Ok(match self.state(path, false)? {
+            FileState::Link(target) => Some(target),
+            _ => None,
+        })
     }
 }
 

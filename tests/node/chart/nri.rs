@@ -1,0 +1,51 @@
+//! CPUs and links through the chart, whose link mover is a pod of its own.
+
+use serde_json::json;
+use wasdra_harness::{Node, wait_until};
+
+use super::release::{Images, Release};
+use crate::nri::cpus::{self, Cpus};
+use crate::nri::links::{self, Wire};
+
+#[test]
+fn the_chart_pins_containers_and_lends_links() {
+    let images = Images::build();
+    let (node, cpus) = (Node::options().nri().start(), Cpus::of_this_machine());
+    images.import(&node);
+    let wire = Wire::new(&node);
+    let drivers = json!([
+        {"module": "builtin:cpu", "settings": cpus.settings()},
+        {"module": "builtin:net", "settings": links::settings()},
+    ]);
+    let release = Release::install_with(&node, &json!({"drivers": drivers}));
+    let replace = |component| {
+        let old = release.pods(component).remove(0);
+        node.force_delete_pod(old["metadata"]["name"].as_str().unwrap());
+        wait_until("a new pod is ready", || {
+            release
+                .pods(component)
+                .iter()
+                .any(|pod| pod["status"]["containerStatuses"][0]["ready"] == true)
+        });
+    };
+
+    cpus::a_container_has_its_cpu_to_itself(&node, &cpus);
+    wire.lend_to("forced");
+    links::assert_reported(&node, "forced");
+    replace("node");
+    replace("link-mover");
+    node.force_delete_pod("forced");
+    wire.wait_back();
+    cpus::the_neighbours_get_the_cpu_back(&node, &cpus);
+
+    // The mover alone takes the link back.
+    wire.lend_to("orphaned");
+    let elsewhere = json!({"spec": {"template": {"spec": {"nodeSelector": {"no": "node"}}}}});
+    node.patch(
+        "/apis/apps/v1/namespaces/default/daemonsets/wasdra",
+        elsewhere,
+    );
+    wait_until("the host is gone", || release.pods("node").is_empty());
+    node.force_delete_pod("orphaned");
+    wire.wait_back();
+}
