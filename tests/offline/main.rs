@@ -15,6 +15,7 @@ mod kubelet;
 mod lagging;
 mod lifecycle;
 mod monitoring;
+mod nri;
 mod pci;
 mod plumbing;
 mod recovery;

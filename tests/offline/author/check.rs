@@ -191,9 +191,12 @@ fn every_bundled_guest_passes() {
         (
             ".wasdra-effects.json",
             r#"{"pci": {"cards": [{"address": "0000:01:00.0", "vendor": "8086", "device": "10c9",
-            "driver": "igb", "functions": {"total": 7, "device": "10ca"}}]}}"#,
+            "driver": "igb", "functions": {"total": 7, "device": "10ca", "driver": "igbvf"}}]}}"#,
         ),
     ]);
+    crate::nri::add_hardware(root.path());
+    let mut links = json!({"cards": [{"vendor": "8086", "device": "10c9", "functions": 2}]});
+    links["cards"][0]["mode"] = "link".into();
     let sriov = json!({"cards": [{"vendor": "8086", "device": "10c9", "functions": 2}]});
     let hostdev =
         json!({"devices": [{"name": "kvm", "groups": [{"paths": [{"path": "/dev/kvm"}]}]}]});
@@ -203,6 +206,9 @@ fn every_bundled_guest_passes() {
         ("hostdev", hostdev.clone(), "dra", "reboot"),
         ("hostdev", hostdev, "device-plugin", "select"),
         ("sriov", sriov, "dra", "reboot"),
+        ("sriov", links, "dra", "cpus-and-links"),
+        ("cpu", json!({"reserved": 0}), "dra", "cpus-and-links"),
+        ("net", json!({"links": ["lent0"]}), "dra", "cpus-and-links"),
         ("features", json!({}), "dra", "stable"),
         ("cdi", json!({"kinds": ["a.io/b"]}), "dra", "reboot"),
         (

@@ -211,6 +211,7 @@ impl Node {
                 self.kubelet_dir().join("device-plugins"),
             ),
             ("WASDRA_CDI_DIR", self.cdi_dir()),
+            ("WASDRA_NRI_SOCKET", self.path("nri.sock")),
             ("WASDRA_HOST_ROOT", self.host_root()),
             (
                 "WASDRA_ADMIN_SOCKET",

@@ -3,6 +3,7 @@
 pub mod drivers;
 pub mod fake_api;
 pub mod host;
+pub mod nri;
 pub mod port;
 mod process;
 pub mod seed;

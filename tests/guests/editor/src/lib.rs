@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use wasdra_sdk::cdi;
+use wasdra_sdk::cpus::{CpuSet, Pinning};
 use wasdra_sdk::prelude::*;
+use wasdra_sdk::{cdi, links};
 
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,6 +28,10 @@ struct Wishes {
     groups_of: Vec<String>,
     mounts: Vec<Mount>,
     hooks: Vec<Hook>,
+    /// CPUs that are shared with other containers.
+    cpus: Option<CpuSet>,
+    /// As an edit, it also keeps the devices from being offered while the node lacks this link.
+    link: Option<String>,
 }
 
 #[derive(serde::Deserialize)]
@@ -65,10 +70,21 @@ impl Driver for Editor {
         for hook in &asked.hooks {
             grants = grants.hook_with_env(&hook.path, &[], &hook.env());
         }
+        grants = asked.cpus.iter().fold(grants, Grants::cpus);
+        grants = asked
+            .link
+            .iter()
+            .map(links::Grant::named)
+            .fold(grants, Grants::link);
         Ok(Description::new().grants(grants))
     }
 
     fn discover(&self, _: &Context) -> Result<Inventory> {
+        if let Some(name) = &self.edits.link
+            && links::obstacles(&[name])?[0].is_some()
+        {
+            return Ok(Inventory::of([]));
+        }
         Ok(Inventory::of(["dev-0", "dev-1"].map(Device::new)))
     }
 
@@ -100,6 +116,16 @@ impl Wishes {
         }
         for hook in &self.hooks {
             edits = edits.hook_with_env("createRuntime", &hook.path, &[], &hook.env());
+        }
+        edits = self
+            .cpus
+            .clone()
+            .map(Pinning::shared)
+            .into_iter()
+            .fold(edits, Edits::pin);
+        if let Some(name) = self.link.clone() {
+            let settings = Default::default();
+            edits = edits.link(links::Link { name, settings });
         }
         Ok(edits)
     }
