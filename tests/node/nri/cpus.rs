@@ -107,7 +107,7 @@ fn pinning_outlasts_the_host_the_runtime_and_a_rolling_update() {
     let mut host = cpus.host(&node).args(["--pod-uid", "old"]).start();
     a_container_has_its_cpu_to_itself(&node, &cpus);
     let calls = host.cli(["calls", "--point", "create-container", "--claim", "pinned"]);
-    assert!(calls.contains("CreateContainer"), "{calls}");
+    assert!(calls.contains("default/pinned"), "{calls}");
 
     host.kill();
     run(&node, "unseen");
