@@ -3,6 +3,7 @@
 //! Items are named one by one, so that the compiler reports all others once they are unused.
 
 pub mod adapters {
+    pub use crate::adapters::client::connect;
     pub use crate::adapters::nri::wire as nri_wire;
     pub use crate::adapters::proto::nri;
     pub use crate::adapters::{PodResources, pod_resources};

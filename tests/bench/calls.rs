@@ -2,6 +2,7 @@
 //!
 //! The drivers and the floor take turns at each kind of work, so that all see the same machine.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -44,7 +45,7 @@ struct Trial {
     costs: Costs,
 }
 
-pub async fn measure(api: &Api, subjects: &[Subject]) -> Result<()> {
+pub async fn measure(api: &Api, subjects: &[Subject], chart: Option<&Path>) -> Result<()> {
     let mut trials = Vec::new();
     for (subject, starts) in subjects.iter().zip(starts(subjects)?) {
         trials.push(Trial::begin(api, subject, starts).await?);
@@ -104,6 +105,9 @@ pub async fn measure(api: &Api, subjects: &[Subject]) -> Result<()> {
         columns.push(column);
     }
     compare(&columns);
+    if let (Some(path), [ours, theirs]) = (chart, &columns[..]) {
+        std::fs::write(path, crate::chart::svg(ours, theirs)?)?;
+    }
     Ok(())
 }
 

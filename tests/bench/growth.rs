@@ -19,7 +19,7 @@ const DEVICES_PER_SLICE: usize = 128;
 
 pub async fn all(api: &Api, cycles: usize) -> Result<()> {
     claims(api, cycles).await?;
-    for count in [1000, 10_000] {
+    for count in [1000, 20_000] {
         devices(api, count).await?;
     }
     drivers(api).await

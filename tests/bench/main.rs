@@ -3,11 +3,13 @@
 mod api;
 mod background;
 mod calls;
+mod chart;
 mod figures;
 mod fleet;
 mod floor;
 mod growth;
 mod hosts;
+mod pods;
 mod reactions;
 mod subject;
 
@@ -15,6 +17,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
+use wasdra_harness::folders::repository;
 use wasdra_harness::{Component, Node};
 
 use self::api::Api;
@@ -24,13 +27,16 @@ use self::subject::{BINARY_VARIABLE, Subject};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
-    /// Another DRA driver to measure in the part `calls`: a program's absolute path, and arguments
+    /// Another DRA driver to measure in the parts `calls` and `pods`: a program's absolute path, and arguments
     /// that give it at least 110 devices. It runs on the node, with NODE_NAME and KUBECONFIG set
     #[arg(long, value_name = "COMMAND", requires = "peer_driver")]
     peer: Option<String>,
     /// That driver's name
     #[arg(long, value_name = "NAME", requires = "peer")]
     peer_driver: Option<String>,
+    /// Draw the part `calls` beside the peer into this SVG file, named from the repository's root
+    #[arg(long, value_name = "FILE", requires = "peer")]
+    chart: Option<PathBuf>,
     /// The wasdra binary to measure, such as a release's
     /// [default: the release build]
     #[arg(long, env = "WASDRA_TEST_BINARY", value_name = "FILE")]
@@ -39,7 +45,7 @@ struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "calls,policy,idle,reactions,growth,hosts,fleet200,fleet1000,fleet-mig,fleet-h100,fleet-pods"
+        default_value = "calls,pods,nri,policy,idle,reactions,growth,hosts,fleet200,fleet1000,fleet-mig,fleet-h100,fleet-pods"
     )]
     parts: Vec<Part>,
     /// Prepares and unprepares over which memory must stay flat
@@ -59,6 +65,10 @@ struct Options {
 enum Part {
     /// Start, prepare, CPU and memory, beside the floor and a peer
     Calls,
+    /// From a pod's creation to its container's start, beside a peer
+    Pods,
+    /// What the NRI plugin adds to the creation of a container
+    Nri,
     /// What a fault policy adds to a call, and its swap
     Policy,
     /// A minute with nothing to do
@@ -96,6 +106,8 @@ impl Part {
                     .fold(Node::options(), unlimited)
                     .start();
             }
+            Self::Pods => return Node::start(),
+            Self::Nri => return Node::options().nri().start(),
             Self::FleetMig | Self::FleetH100 => {
                 Node::options().gates(&["DRAPartitionableDevices"]).start()
             }
@@ -145,13 +157,18 @@ async fn measure(part: Part, options: &Options) -> Result<()> {
     let api = Api::connect().await?;
     // A peer may watch the usual CDI folder, and would then work for each of wasdra's claims too.
     let ours = Subject::wasdra("bench.wasdra.local", 128, "--cdi-dir /run/bench-cdi");
+    let with_peer = |ours| {
+        let peer = options.peer_driver.clone().zip(options.peer.clone());
+        let peer = peer.map(|(driver, command)| Subject { driver, command });
+        [ours].into_iter().chain(peer).collect::<Vec<_>>()
+    };
     match part {
         Part::Calls => {
-            let peer = options.peer_driver.clone().zip(options.peer.clone());
-            let mut subjects = vec![ours];
-            subjects.extend(peer.map(|(driver, command)| Subject { driver, command }));
-            calls::measure(&api, &subjects).await
+            let chart = options.chart.as_ref().map(|file| repository().join(file));
+            calls::measure(&api, &with_peer(ours), chart.as_deref()).await
         }
+        Part::Pods => pods::starts(&api, &with_peer(Subject::wasdra(&ours.driver, 128, ""))).await,
+        Part::Nri => pods::creations(&api).await,
         Part::Policy => background::policy(&api).await,
         Part::Idle => background::idle(&api, &ours).await,
         Part::Reactions => reactions::all(&api).await,

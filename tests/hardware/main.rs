@@ -3,6 +3,7 @@
 //! Booting is slow, so all scenarios share two boots of one test. That test runs this same program
 //! inside the emulated machine, where it finds `BOOT_VARIABLE` set and plays that boot's scenarios.
 
+mod link;
 mod model;
 mod sriov;
 #[allow(dead_code, reason = "the offline tests use the rest")]
@@ -34,13 +35,18 @@ macro_rules! scenarios {
 /// In order. Each leaves the card with no virtual functions, apart from the last of a boot.
 const BOOTS: [&[Scenario]; 2] = [
     scenarios![
+        link::a_function_goes_into_a_pod_and_comes_back,
+        drop_capabilities,
         model::the_model_and_the_kernel_agree,
         usb::a_held_adapter_is_followed_to_another_number,
         sriov::functions_are_made_bound_and_restored_even_after_sigkill,
         sriov::check_passes_on_the_kernel_itself_and_leaves_the_card_as_it_was,
         sriov::two_claims_are_held_when_the_power_goes,
     ],
-    scenarios![sriov::after_the_reboot_one_claim_is_bound_again_and_both_are_restored],
+    scenarios![
+        drop_capabilities,
+        sriov::after_the_reboot_one_claim_is_bound_again_and_both_are_restored
+    ],
 ];
 
 #[test]
@@ -88,16 +94,19 @@ fn boot_twice() {
 fn play(scenarios: &[Scenario]) {
     // These scenarios rebind devices, so a stray variable must not start them on a real machine.
     assert!(Path::new(SHARED).join("script").exists() && Path::new(OUTSIDE).is_dir());
-    // The chart gives the host no capabilities. This one lets it run from another user's checkout.
-    for capability in CapabilitySet::all().iter_names().map(|(_, each)| each) {
-        if capability != CapabilitySet::DAC_READ_SEARCH {
-            remove_capability_from_bounding_set(capability).unwrap();
-        }
-    }
     for (name, scenario) in scenarios {
         let began = Instant::now();
         scenario();
         println!("\npassed {name} ({} s)", began.elapsed().as_secs());
+    }
+}
+
+/// The chart gives the host no capabilities. The one that stays lets it run from another user's checkout.
+fn drop_capabilities() {
+    for capability in CapabilitySet::all().iter_names().map(|(_, each)| each) {
+        if capability != CapabilitySet::DAC_READ_SEARCH {
+            remove_capability_from_bounding_set(capability).unwrap();
+        }
     }
 }
 
