@@ -152,3 +152,14 @@ fn slices_that_no_version_takes_are_an_error_and_the_guests_notes_are_shown() {
     let output = slices(json!({"discover": [{"say": "one is left out"}]})).output();
     assert_eq!(output.unwrap().stderr, b"note: one is left out\n");
 }
+
+#[test]
+fn the_values_start_in_one_column() {
+    let text = succeed(wasdra().args(["inspect", "builtin:sim"]));
+    for line in [
+        "Module:          builtin:sim\n",
+        "Suggested name:  sim.wasdra.local\n",
+    ] {
+        assert!(text.contains(line), "{text}");
+    }
+}

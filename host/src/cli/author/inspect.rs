@@ -224,9 +224,11 @@ impl Inspection {
         } else if self.world == World::Driver && self.error.is_none() {
             sections.push("The node was not read. Give --settings, or --settings-json '{}', to see the devices.".into());
         }
+        let longest = facts.iter().map(|(name, _)| name.len()).max();
+        let width = longest.unwrap_or_default() + 1;
         let facts = facts
             .iter()
-            .map(|(name, value)| format!("{:12} {}", format!("{name}:"), one_line(value)));
+            .map(|(name, value)| format!("{:width$}  {}", format!("{name}:"), one_line(value)));
         sections.insert(0, facts.collect::<Vec<_>>().join("\n"));
         Ok(sections.join("\n\n"))
     }
