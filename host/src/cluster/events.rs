@@ -91,11 +91,18 @@ impl RateLimiter {
     }
 }
 
+/// An Event has no field for the driver, so its message must name it, but only once.
+fn message_with_driver(problem: &Problem) -> String {
+    let (driver, message) = (problem.driver.as_str(), problem.message.as_str());
+    let mut words = message.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '.');
+    match driver.is_empty() || words.any(|word| word.trim_end_matches('.') == driver) {
+        true => message.to_owned(),
+        false => format!("{driver}: {message}"),
+    }
+}
+
 pub(super) fn event(node: &NodeName, problem: &Problem) -> Value {
-    let message = match problem.driver.as_str() {
-        "" => problem.message.clone(),
-        driver => format!("{driver}: {}", problem.message),
-    };
+    let message = message_with_driver(problem);
     let now = timestamp();
     json!({
         "apiVersion": "v1",
@@ -124,6 +131,23 @@ mod tests {
             subject: String::new(),
             message: number.to_string(),
             since: String::new(),
+        }
+    }
+
+    #[test]
+    fn an_event_names_its_driver_once() {
+        for (message, expected) in [
+            ("it broke", "d: it broke"),
+            ("d keeps its last version", "d keeps its last version"),
+            ("cannot register d again", "cannot register d again"),
+            ("d/gpu is not registered", "d/gpu is not registered"),
+            ("d.io has the device", "d: d.io has the device"),
+        ] {
+            let problem = Problem {
+                message: message.into(),
+                ..problem(0)
+            };
+            assert_eq!(message_with_driver(&problem), expected);
         }
     }
 
