@@ -102,10 +102,63 @@ mod tests {
     }
 
     #[test]
-    fn a_misspelt_key_is_named_with_its_path_in_serdes_words() {
+    fn a_misspelt_key_is_named_with_its_path() {
         let error = parse::<Settings>(r#"{"pools": [{"pols": []}]}"#).unwrap_err();
         assert_eq!(error.field.as_deref(), Some("pools[0].pols"));
         assert_eq!(error.message, "unknown field `pols`, expected `pools`");
+    }
+
+    fn refusal<T: DeserializeOwned + fmt::Debug>(json: &str) -> String {
+        parse::<T>(json).unwrap_err().message
+    }
+
+    #[test]
+    fn a_value_of_the_wrong_type_is_refused_without_the_names_of_rust_types() {
+        for (refusal, expected) in [
+            (
+                refusal::<Settings>(r#"{"pools": ["a, expected b"]}"#),
+                r#"expected a mapping, but found the string "a, expected b""#,
+            ),
+            (
+                refusal::<Settings>(r#"{"pools": {}}"#),
+                "expected a list, but found a mapping",
+            ),
+            (
+                refusal::<u8>("-1"),
+                "expected a whole number from 0 to 255, but found the number -1",
+            ),
+            (
+                refusal::<bool>("1.5"),
+                "expected true or false, but found the number 1.5",
+            ),
+            (
+                refusal::<Vec<String>>("[null]"),
+                "expected a string, but found no value",
+            ),
+            (
+                refusal::<(u8, u8)>("[1]"),
+                "expected a list of 2, but found a list of 1",
+            ),
+        ] {
+            assert_eq!(refusal, expected);
+        }
+    }
+
+    #[test]
+    fn a_wrong_choice_is_refused_in_plain_words() {
+        #[derive(Debug, Deserialize)]
+        enum Speed {
+            Fast,
+            Slow,
+        }
+        assert_eq!(
+            refusal::<Speed>(r#""Quick""#),
+            "unknown value `Quick`, expected `Fast` or `Slow`"
+        );
+        assert_eq!(
+            refusal::<Speed>("3"),
+            "expected the name of one of its choices"
+        );
     }
 
     #[test]

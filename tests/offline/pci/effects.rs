@@ -95,7 +95,7 @@ fn a_mistake_in_the_declared_effects_is_named() {
     for (rule, expected) in [
         (
             json!({"path": "/a", "error": "bad"}),
-            "writes[0].error: unknown variant",
+            "writes[0].error: unknown value",
         ),
         (
             json!({"path": "/a", "delay": 1}),

@@ -13,6 +13,7 @@ use super::overrides::{FileOverride, NodeSelector};
 use crate::guest::Grants;
 use crate::guest::source::ModuleRef;
 use crate::model::document::{Document, read_limited};
+use crate::model::shared::json::in_plain_words;
 use crate::model::{Api, Digest, DriverLimits, DriverName, InvalidName, Limits};
 
 /// Each driver has its own sockets, file watches and API watch.
@@ -180,12 +181,12 @@ impl Reader<'_> {
                 "a driver that is not bundled needs a `name`, such as gpu.example.com"
             ));
         }
-        // serde_json would answer an enum of the wrong type with a bare "expected value".
+        // Read as a string first, so that the error for any other type says what was found.
         let api = driver
             .api
             .map(|api| Api::deserialize(StringDeserializer::new(api)));
         let api = api.transpose().map_err(|error: serde::de::value::Error| {
-            self.error(&format!("{at}.api"), &error.to_string())
+            self.error(&format!("{at}.api"), &in_plain_words(&error.to_string()))
         })?;
         let mut entry = DriverEntry {
             module,

@@ -323,7 +323,7 @@ fn bad_settings_are_refused_with_their_field() {
     let part = json!({ "name": "p", "capacity": { "m": 2 } });
     let cases = [
         (json!({ "cuont": 1 }), "cuont: unknown field"),
-        (json!({ "count": -1 }), "count: invalid value"),
+        (json!({ "count": -1 }), "count: expected a whole number"),
         (json!({ "count": u32::MAX }), "count: makes more than"),
         (
             json!({ "count": 1, "devices": [] }),
@@ -331,7 +331,7 @@ fn bad_settings_are_refused_with_their_field() {
         ),
         (json!({ "prefix": "GPU" }), "prefix: use at most"),
         (json!({ "replicas": 0 }), "replicas: must be"),
-        (json!([]), "invalid type: sequence, expected a mapping"),
+        (json!([]), "expected a mapping of settings"),
         (json!({ "env": { "A=B": "c" } }), "env: \"A=B\" cannot name"),
         (json!({ "unhealthy": ["gpu-8"] }), "unhealthy[0]: no device"),
         (

@@ -166,7 +166,7 @@ fn settings_add_to_a_preset_unless_they_contradict_it() {
 
     assert_refused(
         json!({ "preset": "h1000" }),
-        "preset: unknown variant `h1000`, expected one of",
+        "preset: unknown value `h1000`, expected one of",
     );
     for (field, value) in [
         ("prefix", json!("a")),
