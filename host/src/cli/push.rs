@@ -16,7 +16,7 @@ pub enum Command {
     Push {
         /// builtin:NAME, a path, oci://REFERENCE, or - for standard input
         module: ModuleRef,
-        /// Where it goes: oci://HOST/REPOSITORY:TAG
+        /// Where it goes: oci://REGISTRY/REPOSITORY:TAG
         #[arg(value_parser = parse_target)]
         target: String,
         #[command(flatten)]
@@ -60,7 +60,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
 fn parse_target(text: &str) -> anyhow::Result<String> {
     match text.split_once("://") {
         Some(("oci", reference)) => Ok(reference.to_owned()),
-        Some(_) => bail!("write oci://HOST/REPOSITORY:TAG"),
+        Some(_) => bail!("write oci://REGISTRY/REPOSITORY:TAG"),
         None => Ok(text.to_owned()),
     }
 }

@@ -117,7 +117,10 @@ fn the_cache_does_not_stand_in_for_a_tag_that_was_deleted() {
     let pinned = push(&registry, FIRST, "guest:1");
     pull(&registry, &tag).unwrap();
     registry.oras(&["manifest", "delete", "--force", &pinned]);
-    assert_says(&pull(&registry, &tag).unwrap_err(), "manifest unknown");
+    assert_says(
+        &pull(&registry, &tag).unwrap_err(),
+        r#"the registry has no tag "1" in "#,
+    );
 }
 
 #[test]

@@ -20,7 +20,7 @@ use oci_client::Reference;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::artifact::Artifact;
-use self::registry::{Access, Registry};
+use self::registry::{Access, Registry, explain_refusal};
 use super::Fetcher;
 use super::signature::Signatures;
 use crate::model::Limits;
@@ -64,7 +64,7 @@ pub async fn pull_signed(reference: &str, fetcher: &Fetcher) -> Result<(Vec<u8>,
     let reference = parse(reference)?;
     let failure = format!("cannot pull oci://{reference}");
     let pulled = in_own_task(pull::with_cache(reference, fetcher.clone())).await;
-    let (artifact, signatures) = pulled.context(failure)?;
+    let (artifact, signatures) = pulled.map_err(explain_refusal).context(failure)?;
     Ok((artifact.module, signatures))
 }
 
@@ -96,7 +96,8 @@ pub async fn push(
         let push = |registry: Registry| registry.push(manifest.clone(), blobs.clone());
         Registry::open(&reference, &args, Access::Push, push).await
     };
-    in_own_task(push).await.context(failure)?;
+    let pushed = in_own_task(push).await;
+    pushed.map_err(explain_refusal).context(failure)?;
     Ok(pinned)
 }
 
@@ -114,8 +115,8 @@ async fn in_own_task<T: Send + 'static>(
 fn parse(text: &str) -> Result<Reference> {
     let invalid = |cause: &dyn std::fmt::Display| {
         anyhow!(
-            "{} is not a valid reference ({cause}): write oci://HOST/REPOSITORY:TAG or \
-             oci://HOST/REPOSITORY@sha256:DIGEST",
+            "{} is not a valid reference ({cause}): write oci://REGISTRY/REPOSITORY:TAG or \
+             oci://REGISTRY/REPOSITORY@sha256:DIGEST",
             quoted(&format!("oci://{text}"))
         )
     };

@@ -5,7 +5,7 @@ use oci_client::Reference;
 
 use super::artifact::{Artifact, module_layer};
 use super::cache::CacheEntry;
-use super::registry::{Access, Registry, is_outage};
+use super::registry::{Access, Registry, explain_missing, is_outage};
 use super::signatures;
 use crate::guest::source::Fetcher;
 use crate::guest::source::signature::{Keys, Signatures};
@@ -61,8 +61,8 @@ async fn download(
     cached: Option<&Pulled>,
 ) -> Result<Option<Pulled>> {
     let manifest = |registry: Registry| async move { registry.manifest(reference).await };
-    let (registry, manifest) =
-        Registry::open(reference, &fetcher.registry, Access::Pull, manifest).await?;
+    let opened = Registry::open(reference, &fetcher.registry, Access::Pull, manifest).await;
+    let (registry, manifest) = opened.map_err(|error| explain_missing(error, reference))?;
     let layer = module_layer(&manifest, fetcher.limits.module_size)?;
     let signatures = match fetcher.keys.is_empty() {
         true => Signatures::default(),

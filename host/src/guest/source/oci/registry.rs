@@ -1,6 +1,6 @@
 //! A session with one repository of a registry.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use http::HeaderValue;
@@ -69,9 +69,10 @@ impl Registry {
                 Err(error) => error,
             };
             if has_untrusted_certificate(&error) {
-                return Err(error.context(
-                    "the registry's certificate is not trusted (--registry-ca adds a CA)",
-                ));
+                return Err(error.context(match args.registry_ca {
+                    Some(_) => "the registry's certificate is not trusted, even with --registry-ca",
+                    None => "the registry's certificate is not trusted (--registry-ca adds a CA)",
+                }));
             }
             let is_unreachable = matches!(error.downcast_ref(), Some(Failure::RequestError(_)));
             if is_unreachable && !transport.is_plain && is_loopback(host) {
@@ -82,7 +83,7 @@ impl Registry {
                 return Err(error);
             }
             let key = login.as_ref().map(|login| login.key.as_str());
-            let first_error = refusal.unwrap_or_else(|| with_login_hint(error, key));
+            let first_error = refusal.unwrap_or_else(|| with_login_hint(error, key, args));
             login = logins.next();
             if login.is_none() {
                 return Err(first_error);
@@ -220,8 +221,57 @@ pub fn is_not_found(error: &anyhow::Error) -> bool {
     }
 }
 
+/// Says what the registry lacks, if `error` is its answer that it has no manifest for `reference`.
+pub fn explain_missing(error: anyhow::Error, reference: &Reference) -> anyhow::Error {
+    if !is_not_found(&error) {
+        return error;
+    }
+    let repository = reference.repository();
+    let lacks_repository = match error.downcast_ref() {
+        Some(Failure::RegistryError { envelope, .. }) => {
+            (envelope.errors.iter()).any(|error| error.code == OciErrorCode::NameUnknown)
+        }
+        _ => false,
+    };
+    match reference.digest() {
+        _ if lacks_repository => anyhow!("the registry has no repository {repository}"),
+        Some(_) => anyhow!("the registry has nothing with this digest in {repository}"),
+        None => anyhow!(
+            "the registry has no tag {} in {repository}; check the name, or publish it with `wasdra push`",
+            quoted(reference.tag().unwrap_or("latest"))
+        ),
+    }
+}
+
+/// Rewords the OCI client's account of a refusal, which may hold a whole web page. The result
+/// is only text, so this must come after [`is_outage`] and [`is_not_found`].
+pub fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
+    let causes = error
+        .chain()
+        .map(|cause| match cause.downcast_ref::<Failure>() {
+            Some(Failure::ServerError { code, message, .. }) => match message.trim() {
+                body if body.is_empty() || body.starts_with('<') => {
+                    format!("the registry answered with HTTP status {code}")
+                }
+                body => format!(
+                    "the registry answered with HTTP status {code}: {}",
+                    quoted(body)
+                ),
+            },
+            Some(Failure::RegistryError { envelope, .. }) => {
+                let said: Vec<_> = (envelope.errors.iter())
+                    .map(|error| quoted(&error.message))
+                    .collect();
+                format!("the registry answered {}", said.join(" and "))
+            }
+            _ => cause.to_string(),
+        });
+    let causes: Vec<String> = causes.collect();
+    anyhow::Error::msg(causes.join(": "))
+}
+
 /// `key` names the login that was tried.
-fn with_login_hint(error: anyhow::Error, key: Option<&str>) -> anyhow::Error {
+fn with_login_hint(error: anyhow::Error, key: Option<&str>, args: &RegistryArgs) -> anyhow::Error {
     let is_refusal = match error.downcast_ref() {
         Some(Failure::UnauthorizedError { .. } | Failure::AuthenticationFailure(_)) => true,
         Some(Failure::ServerError { code, .. }) => matches!(code, 401 | 403),
@@ -236,6 +286,9 @@ fn with_login_hint(error: anyhow::Error, key: Option<&str>) -> anyhow::Error {
             "access is refused to the login for {}",
             quoted(key)
         )),
+        None if args.registry_config.is_some() => error.context(
+            "access is refused, and no login matches this repository in the --registry-config file",
+        ),
         None => error.context(
             "access is refused, and no login matches this repository \
              (log in with Docker, or give --registry-config)",
