@@ -178,7 +178,7 @@ fn check_writable(folder: &Path) -> Result<()> {
         .map_err(|error| DeletedMount::explain(error, folder))
         .with_context(|| {
             format!(
-                "cannot write to {} (run as root, or name another --kubelet-dir)",
+                "cannot write to {}, which is in the kubelet's folder (--kubelet-dir)",
                 folder.display()
             )
         })

@@ -109,10 +109,11 @@ impl AdminClient {
             let mend = match error.kind() {
                 ErrorKind::PermissionDenied => "run this as the user that the host runs as",
                 ErrorKind::WouldBlock => "it is running but busy, so try again",
-                _ => {
-                    "start one with `wasdra run`, name its socket with --admin-socket, \
+                _ if self.socket.as_os_str() == super::DEFAULT_SOCKET => {
+                    "start it with `wasdra run`, name its socket with --admin-socket, \
                       or reach a cluster's pods with --cluster"
                 }
+                _ => "check that wasdra is running, and that this is its admin socket",
             };
             let socket = self.socket.display();
             anyhow!("cannot reach a host at {socket}: {error}; {mend}")

@@ -37,7 +37,7 @@ impl AdminServer {
     pub async fn bind(path: &Path) -> Result<Self> {
         let listener = listen(path)
             .await
-            .map_err(|error| anyhow!("{error:#}; choose another with --admin-socket"))?;
+            .map_err(|error| anyhow!("{error:#}; each wasdra process needs an --admin-socket of its own that it may create"))?;
         let path = path.to_owned();
         Ok(Self { path, listener })
     }

@@ -229,11 +229,20 @@ fn choose_grants(entry: &DriverEntry, module: &Module, asked: &Grants) -> Result
     }
     ensure!(
         entry.partial_grants,
-        "{origin} asks for more than it is granted. If you trust it with the following, add it to the \
-         --grants file, or under the driver's `grants` in the config:\n\n{}",
+        "{origin} asks for more than it is granted. If you trust it with the following, {}:\n\n{}",
+        how_to_grant(entry),
         serde_saphyr::to_string(&lacking)?.trim_end()
     );
     let within = grants_within(asked, granted)
         .with_context(|| format!("the grants of {origin} are malformed"))?;
     Ok((within, lacking))
+}
+
+/// Fits the advice to how the driver was given: in a config, or by flags with or without grants.
+fn how_to_grant(entry: &DriverEntry) -> &'static str {
+    match (entry.settings.is_part(), &entry.grants) {
+        (true, _) => "add it to the driver's `grants` in the config",
+        (false, Some(_)) => "add it to the grants that you gave the driver",
+        (false, None) => "save it in a file and give that file to --grants",
+    }
 }

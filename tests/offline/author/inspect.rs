@@ -154,6 +154,15 @@ fn slices_that_no_version_takes_are_an_error_and_the_guests_notes_are_shown() {
 }
 
 #[test]
+fn a_missing_node_root_is_named_as_such() {
+    let root = tree(&[]);
+    let missing = root.path().join("missing");
+    let refusal = fail(&mut author("inspect", "builtin:sim", &json!({}), &missing));
+    assert!(refusal.contains("cannot open the node root"), "{refusal}");
+    assert!(refusal.contains("missing (--host-root): "), "{refusal}");
+}
+
+#[test]
 fn the_values_start_in_one_column() {
     let text = succeed(wasdra().args(["inspect", "builtin:sim"]));
     for line in [

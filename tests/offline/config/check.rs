@@ -96,7 +96,7 @@ policy: {{module: 'builtin:rules', settings: {{rules: [{{point: nowhere}}]}}}}",
             (
                 "drivers[1].overrides[0]",
                 "failed",
-                "asks for more than it is granted",
+                "granted. If you trust it with the following, add it to the driver's `grants` in the config",
             ),
             ("drivers[1].overrides[1]", "failed", "aaaaaaaa"),
             ("drivers[1].overrides[2]", "failed", "--max-total-memory"),

@@ -47,6 +47,8 @@ fn a_guest_is_refused_until_it_is_granted_what_it_asks_for() {
     let refusal = node.run_fails(&flags);
     assert_says(&refusal, "devices:\n- /dev/kvm");
     assert!(!refusal.contains("/sys"), "{refusal}");
+    assert_says(&refusal, "add it to the grants that you gave the driver");
+    assert!(!refusal.contains("--grants"), "{refusal}");
 }
 
 #[test]

@@ -60,12 +60,17 @@ impl Hosts {
     /// The nodes of every pod that `search` finds.
     pub async fn in_cluster(cluster: Cluster, search: &PodSearch, pace: Pace) -> Result<Self> {
         let PodSearch { namespace, labels } = search;
-        let pods = (cluster.host_pods(namespace.as_deref(), labels.as_str()).await).context(
-            "cannot find the wasdra pods (without rights in all namespaces, give --wasdra-namespace)",
-        )?;
+        let failure = match namespace {
+            Some(name) => format!("cannot find the wasdra pods in {}", quoted(name)),
+            None => "cannot find the wasdra pods (without rights in all namespaces, give --wasdra-namespace)".into(),
+        };
+        let pods = (cluster
+            .host_pods(namespace.as_deref(), labels.as_str())
+            .await)
+            .context(failure)?;
         ensure!(
             !pods.is_empty(),
-            "no pod with the labels {labels} runs wasdra in {}; install the chart, or give --pod-selector",
+            "no pod with the labels {labels} runs wasdra in {}; is the chart installed, and does --pod-selector match its pods?",
             namespace
                 .as_ref()
                 .map_or("any namespace".into(), |name| quoted(name))

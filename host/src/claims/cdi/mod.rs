@@ -31,7 +31,7 @@ impl CdiFiles {
     pub fn check_writable(&self) -> Result<()> {
         self.folder.check_writable().with_context(|| {
             format!(
-                "cannot write in the CDI folder {}; make it writable or give another --cdi-dir",
+                "cannot write in the CDI folder {} (--cdi-dir)",
                 self.path().display()
             )
         })

@@ -80,7 +80,7 @@ impl Ledger {
         let claims = Folder::private(state_dir.join("claims"));
         claims.check_writable().with_context(|| {
             format!(
-                "cannot write in {}; make it writable or give another --kubelet-dir",
+                "cannot write in {}, which is in the kubelet's folder (--kubelet-dir)",
                 state_dir.display()
             )
         })?;

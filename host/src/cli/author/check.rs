@@ -74,7 +74,8 @@ pub async fn run(subject: SubjectArgs, flags: CheckFlags, format: Format) -> Res
         show_progress,
     };
     // The file is made first, so that a bad path costs no run and no older result stays in it.
-    let cannot_write = |path: &PathBuf| format!("cannot write {}; check --junit", path.display());
+    let cannot_write =
+        |path: &PathBuf| format!("cannot write the JUnit file {} (--junit)", path.display());
     let junit = (flags.junit.as_ref())
         .map(|path| File::create(path).with_context(|| cannot_write(path)))
         .transpose()?;

@@ -145,6 +145,11 @@ impl Document {
         }
     }
 
+    /// Whether this is a [`part`](Self::part) of a larger file, as a config's settings are.
+    pub fn is_part(&self) -> bool {
+        !self.prefix.is_empty()
+    }
+
     /// The value as JSON with sorted keys and no spaces. Stored versions of a driver are named by
     /// a hash of this text, so its form must never change.
     pub fn json(&self) -> String {

@@ -17,7 +17,7 @@ use crate::model::text::{clipped, quoted};
 
 const PREPARE: Check = Check {
     name: "prepare",
-    advice: "Make prepare succeed for every device, within its grants. If it needs parameters, give --claim-config.",
+    advice: "Make prepare succeed for every device, within its grants. The claim's parameters are those of --claim-config.",
 };
 const UNPREPARE: Check = Check {
     name: "unprepare",

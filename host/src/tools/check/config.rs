@@ -24,7 +24,7 @@ const FILE: Check = Check {
 };
 const DRIVER: Check = Check {
     name: "driver",
-    advice: "No node could load this. Give --module-root for a module that only the image has, and the host's own --max-* flags.",
+    advice: "No node could load this. A module that only the image has must be under --module-root, and the --max-* flags must match the wasdra pod's.",
 };
 const POLICY: Check = Check {
     name: "policy",

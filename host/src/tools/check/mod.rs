@@ -63,7 +63,7 @@ pub const WARNINGS: [&str; 5] = [
 
 const LOAD: Check = Check {
     name: "load",
-    advice: "Build the guest against this host's WIT, and give it settings that it accepts with --settings.",
+    advice: "The guest must be built against the WIT of this wasdra release, and must accept its settings.",
 };
 
 /// Runs every check that applies to the guest. An error means that they could not be run.

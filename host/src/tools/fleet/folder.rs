@@ -25,7 +25,7 @@ impl FleetFolder {
     pub fn take(path: PathBuf) -> Result<Self> {
         let failed = || {
             format!(
-                "cannot use the folder {}; give another --state-dir",
+                "cannot use the folder {} for the fleet's state (--state-dir)",
                 path.display()
             )
         };

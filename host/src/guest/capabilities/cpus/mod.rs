@@ -87,7 +87,7 @@ impl Inspector {
     pub fn online_cpus(&self) -> Result<CpuSet> {
         let list = self
             .text(ONLINE)?
-            .with_context(|| format!("found no {ONLINE}; check --host-root"))?;
+            .with_context(|| format!("the node root (--host-root) has no {ONLINE}"))?;
         list.parse().map_err(Error::msg).context(ONLINE)
     }
 }

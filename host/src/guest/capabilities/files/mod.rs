@@ -128,7 +128,7 @@ impl Backend for HostRoot {
     fn open(options: &SandboxOptions) -> Result<Self> {
         let real = RealTree::open(&options.host_root).with_context(|| {
             format!(
-                "cannot open the host root {}; check --host-root",
+                "cannot open the node root {} (--host-root)",
                 options.host_root.display()
             )
         })?;
