@@ -80,7 +80,16 @@ pub async fn run(Command::Validate(args): Command) -> Result<ExitCode> {
     let report = Report::of(&objects, &validators).await;
     if report.accepted + report.refused.len() == 0 {
         let names = validators.names().join(" or ");
-        writeln!(std::io::stderr(), "warning: no parameters are for {names}").ok();
+        let is_suggested = args.drivers.config.is_none() && args.drivers.driver_name.is_none();
+        let source = match is_suggested {
+            true => ", the driver name that the guest suggests; --driver-name sets another",
+            false => "",
+        };
+        writeln!(
+            std::io::stderr(),
+            "warning: no parameters are for {names}{source}"
+        )
+        .ok();
     }
     match args.output.output {
         Format::Json => print_json(&report)?,

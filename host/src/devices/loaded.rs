@@ -205,12 +205,13 @@ pub fn choose_name(
     match (&entry.name, suggested) {
         (Some(name), _) => Ok(name.clone()),
         (None, Some(name)) if module.bundled => Ok(name),
-        (None, suggested) => bail!(
-            "{} needs a driver name; give one, as in --driver-name {}",
-            module.origin,
-            suggested
-                .as_ref()
-                .map_or("gpu.example.com", DriverName::as_str)
+        (None, Some(name)) => bail!(
+            "{} needs a driver name, since it is not bundled; to use the one that it suggests, give --driver-name {name}",
+            module.origin
+        ),
+        (None, None) => bail!(
+            "{} needs a driver name; give --driver-name with a DNS name of your choice",
+            module.origin
         ),
     }
 }

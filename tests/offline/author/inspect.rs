@@ -172,3 +172,16 @@ fn the_values_start_in_one_column() {
         assert!(text.contains(line), "{text}");
     }
 }
+
+#[test]
+fn check_says_where_a_driver_name_that_was_not_given_comes_from() {
+    let root = tree(&[]);
+    let check = || author("check", "builtin:sim", &json!({"count": 1}), root.path());
+    let text = succeed(&mut check());
+    let chosen = "a driver named sim.wasdra.local, as the guest suggests";
+    assert!(text.contains(chosen), "{text}");
+    let text = succeed(check().args(["--driver-name", "a.example.com"]));
+    assert!(!text.contains("a driver named"), "{text}");
+    let help = succeed(wasdra().args(["check", "--help"]));
+    assert!(help.contains("the name that the guest suggests"), "{help}");
+}

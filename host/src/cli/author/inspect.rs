@@ -132,11 +132,16 @@ async fn print_slices(
         kubernetes.is_none_or(|(major, _)| major == 1),
         "--kubernetes: slices can be made only for Kubernetes 1.x"
     );
-    let (version, inventory) = discover(subject, &subject.load().await?, node_name).await?;
+    let loaded = subject.load().await?;
+    let (version, inventory) = discover(subject, &loaded, node_name).await?;
     let minor = kubernetes.map(|(_, minor)| minor);
     let rendered = render_slices(&version.name, node_name, &inventory, minor)?;
     let slices = rendered.slices;
     let mut warnings = rendered.warnings;
+    if loaded.description.driver_name.is_none() {
+        let name = subject.chosen_name(&loaded);
+        warnings.extend(name.map(|name| format!("the driver is {name}")));
+    }
     if slices.is_empty() {
         warnings.push("the guest offers no pool, so there are no slices".into());
     }

@@ -14,7 +14,7 @@ use crate::os::sync::blocking;
 /// All that a config entry says of a driver, other than its module.
 #[derive(clap::Args)]
 pub struct GuestFlags {
-    /// The driver's name in Kubernetes [default: a bundled guest's own]
+    /// The driver's name in Kubernetes [default: the name that the guest suggests; `run`, `publish` and `fleet` take it only from a bundled guest]
     #[arg(long, env = "WASDRA_DRIVER_NAME", value_name = "NAME")]
     pub driver_name: Option<DriverName>,
 

@@ -75,11 +75,13 @@ pub async fn check(subject: &Subject, options: &CheckOptions) -> Result<Report> 
     );
     let mut report = Report::new(&subject.module.origin, options);
     let summary = |loaded: &DescribedGuest| {
+        let name = subject.chosen_name(loaded).map(|name| format!(" {name}"));
         format!(
-            "{} {}, a {}",
+            "{} {}, a {}{}",
             loaded.description.name,
             loaded.description.version,
-            loaded.compiled.world()
+            loaded.compiled.world(),
+            name.unwrap_or_default()
         )
     };
     if let Some(loaded) = report.run_and_keep(&LOAD, subject.load(), summary).await {

@@ -87,6 +87,17 @@ impl Subject {
         })
     }
 
+    /// Says which driver name was chosen and why, if the command line gave none.
+    pub fn chosen_name(&self, loaded: &DescribedGuest) -> Option<String> {
+        let name = (loaded.entry.name.as_ref()).filter(|_| self.entry.name.is_none())?;
+        Some(match loaded.description.driver_name {
+            Some(_) => format!("named {name}, as the guest suggests"),
+            None => format!(
+                "named {name} as a placeholder, since neither the guest nor --driver-name gives a name"
+            ),
+        })
+    }
+
     /// The guest as a driver on a node with this name and boot ID.
     pub async fn driver(
         &self,
