@@ -26,7 +26,8 @@ const MAX_ERROR_BYTES: usize = 2048;
 const MAX_NAME_BYTES: usize = 253;
 const MAX_CLAIMS: usize = 128;
 const MAX_FAULTS: usize = 32;
-const MAX_LAST_ERRORS: usize = 10;
+/// How many unresolved errors a status lists, for all drivers together.
+pub const MAX_LAST_ERRORS: usize = 10;
 
 /// A bounded record of calls.
 pub struct Journal {

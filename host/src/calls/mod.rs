@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::model::Point;
 pub use gate::{Call, ClaimAnswers, Gate};
-pub use journal::Journal;
+pub use journal::{Journal, MAX_LAST_ERRORS};
 pub use policy::LoadedPolicy;
 pub use record::*;
 pub use rules::rule_warning;

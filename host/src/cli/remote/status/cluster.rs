@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{StatusArgs, zone_table};
 use crate::admin::hosts::{Answers, Hosts, Target, grouped};
 use crate::admin::{DriverStatus, Request, Status};
+use crate::calls::MAX_LAST_ERRORS;
 use crate::cli::output::{Format, print};
 use crate::cli::remote::many::{finish, node_table, print_nodes};
 use crate::model::text::one_line;
@@ -127,10 +128,16 @@ fn driver_row(status: &Status, driver: &DriverStatus, trouble: Option<String>) -
         driver.devices.len().to_string(),
         unhealthy.count().to_string(),
         driver.claims.len().to_string(),
-        errors.count().to_string(),
+        error_count(errors.count(), status.last_errors.len()),
         status.active_faults().count().to_string(),
         trouble.unwrap_or(state.into()),
     ]
+}
+
+/// A status lists only the latest errors, so a full list may hide more of any driver's.
+fn error_count(of_driver: usize, listed: usize) -> String {
+    let more = if listed >= MAX_LAST_ERRORS { "+" } else { "" };
+    format!("{of_driver}{more}")
 }
 
 fn row_without_driver(name: &str, state: String) -> [String; 9] {
@@ -153,4 +160,16 @@ fn problem_lines(hosts: &Hosts, answers: &Answers<Status>) -> Vec<String> {
     fleets
         .chain(grouped(answers.replies().flat_map(of_host)))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_of_errors_that_may_be_cut_short_says_so() {
+        assert_eq!(error_count(9, 9), "9");
+        assert_eq!(error_count(10, 10), "10+");
+        assert_eq!(error_count(3, 10), "3+");
+    }
 }
