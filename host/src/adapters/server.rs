@@ -35,8 +35,8 @@ impl Server {
             let path = path.display();
             match error.is::<InUse>() {
                 true => anyhow!(
-                    "another host already serves {path}: stop it, or give each host its own \
-                     --pod-uid (and --registration-socket, if that is set)"
+                    "another wasdra process already serves {path}: stop it. Two can run side by side only \
+                     if their --pod-uid differs (and their --registration-socket, if that is set)"
                 ),
                 false => error.context(format!("cannot listen on {path}")),
             }

@@ -73,7 +73,7 @@ impl AdminClient {
         let answer = async { self.send_any(request, protocol, &[]).await?.next().await };
         timeout(MAX_TIME_TO_ANSWER, answer).await.map_err(|_| {
             let socket = self.socket.display();
-            anyhow!("the host at {socket} did not answer in {MAX_TIME_TO_ANSWER:?}")
+            anyhow!("the wasdra process at {socket} did not answer in {MAX_TIME_TO_ANSWER:?}")
         })?
     }
 
@@ -107,7 +107,7 @@ impl AdminClient {
     pub(super) async fn connect(&self) -> Result<UnixStream> {
         socket::connect(&self.socket).await.map_err(|error| {
             let mend = match error.kind() {
-                ErrorKind::PermissionDenied => "run this as the user that the host runs as",
+                ErrorKind::PermissionDenied => "run this as the user that wasdra runs as",
                 ErrorKind::WouldBlock => "it is running but busy, so try again",
                 _ if self.socket.as_os_str() == super::DEFAULT_SOCKET => {
                     "start it with `wasdra run`, name its socket with --admin-socket, \
@@ -116,7 +116,7 @@ impl AdminClient {
                 _ => "check that wasdra is running, and that this is its admin socket",
             };
             let socket = self.socket.display();
-            anyhow!("cannot reach a host at {socket}: {error}; {mend}")
+            anyhow!("cannot reach wasdra at {socket}: {error}; {mend}")
         })
     }
 }
@@ -125,7 +125,7 @@ impl Replies {
     /// The next reply, or the host's reason for refusing.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<T> {
         let line = read_line(&mut self.stream).await?;
-        let line = line.context("the host closed the connection; it may have stopped")?;
+        let line = line.context("the wasdra process closed the connection; it may have stopped")?;
         let reply: Result<T, String> = self.host.decode(&line)?;
         reply.map_err(|why| self.host.refusal(why))
     }
@@ -140,7 +140,7 @@ pub(super) async fn read_line(input: &mut (impl AsyncBufRead + Unpin)) -> Result
         .await;
     ensure!(
         (line.len() as u64) < MAX_REPLY_BYTES,
-        "the host's answer is larger than {MAX_REPLY_BYTES} bytes"
+        "the wasdra process's answer is larger than {MAX_REPLY_BYTES} bytes"
     );
     Ok((read.is_ok() && line.ends_with(b"\n")).then_some(line))
 }

@@ -104,7 +104,7 @@ async fn follow(agent: &Agent, filter: CallFilter, client: &Caller<'_>) -> Resul
         tokio::select! {
             calls = follower.next() => client.reply(calls).await?,
             () = client.closed() => return Ok(()),
-            () = agent.stopping() => anyhow::bail!("the host has stopped"),
+            () = agent.stopping() => anyhow::bail!("wasdra has stopped"),
         }
     }
 }

@@ -100,7 +100,7 @@ impl Caller<'_> {
         let origin = &what.origin;
         ensure!(
             what.bytes <= limit,
-            "{origin} is larger than {limit} bytes; raise the host's {flag}"
+            "{origin} is larger than {limit} bytes; raise the wasdra process's {flag}"
         );
         let mut bytes = Vec::new();
         let mut input = self.connection.input.lock().await;

@@ -17,7 +17,7 @@ use crate::observe::problems::Problems;
 const MAX_NODES_AT_ONCE: usize = 16;
 
 /// How the refusal begins for a node that has no host now, and so none of a former host's rules.
-pub(super) const NO_HOST: &str = "this node has no host";
+pub(super) const NO_HOST: &str = "this node has no wasdra process";
 
 /// Many nodes in one process.
 pub trait Fleet: Send + Sync {

@@ -110,7 +110,7 @@ async fn admit(connection: Connection, served: &Served, connections: &mut JoinSe
         connections.spawn(served.clone().answer(connection));
     } else {
         // The line fits the empty buffer of a new connection, so this does not wait.
-        let busy = anyhow!("the host is serving {MAX_CONNECTIONS} commands; try again");
+        let busy = anyhow!("the wasdra process is serving {MAX_CONNECTIONS} commands; try again");
         connection.caller().refuse(&busy).await;
     }
 }

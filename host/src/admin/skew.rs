@@ -43,7 +43,7 @@ impl Hello {
     /// Fails unless this host and this command both understand a request of protocol `needed`.
     pub(super) fn check(&self, needed: u32) -> Result<()> {
         if self.protocol < needed || self.oldest_protocol > PROTOCOL {
-            return Err(self.mismatch("the host does not support this request"));
+            return Err(self.mismatch("the wasdra process does not support this request"));
         }
         Ok(())
     }
@@ -51,24 +51,27 @@ impl Hello {
     /// The error for a host's refusal.
     pub(super) fn refusal(&self, why: String) -> anyhow::Error {
         match why.starts_with(UNKNOWN_REQUEST) && self.protocol != PROTOCOL {
-            true => self.mismatch("the host does not support this request"),
+            true => self.mismatch("the wasdra process does not support this request"),
             false => anyhow::Error::msg(why),
         }
     }
 
     pub(super) fn decode<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T> {
-        serde_json::from_slice(json)
-            .map_err(|error| self.mismatch(&format!("cannot read the host's answer ({error})")))
+        serde_json::from_slice(json).map_err(|error| {
+            self.mismatch(&format!(
+                "cannot read the wasdra process's answer ({error})"
+            ))
+        })
     }
 
     pub(super) fn mismatch(&self, what: &str) -> anyhow::Error {
         let mend = match self.protocol.cmp(&PROTOCOL) {
-            std::cmp::Ordering::Less => "upgrade the host",
-            std::cmp::Ordering::Equal => "use the version that the host runs",
+            std::cmp::Ordering::Less => "upgrade the wasdra process",
+            std::cmp::Ordering::Equal => "use the same version for both",
             std::cmp::Ordering::Greater => "upgrade this command",
         };
         anyhow!(
-            "{what}: the host is wasdra {} (protocol {}), and this command is {} \
+            "{what}: the wasdra process is version {} (protocol {}), and this command is {} \
              (protocol {PROTOCOL}); {mend}",
             self.version,
             self.protocol,

@@ -77,7 +77,7 @@ async fn receive(
 ) -> Result<(Module, Option<Document>)> {
     ensure!(
         !agent.options().no_swap,
-        "this host runs with --no-swap, and takes modules only from its flags or config"
+        "this wasdra process runs with --no-swap, and takes modules only from its flags or config"
     );
     let limits = agent.options().limits;
     let mut settings = None;

@@ -246,16 +246,18 @@ impl Agent {
                 .join(", ")
         };
         match (name, running.values().next()) {
-            (_, None) => bail!("this host runs no driver"),
+            (_, None) => bail!("this wasdra process runs no driver"),
             (None, Some(only)) if running.len() == 1 => Ok(only.clone()),
             (None, _) => bail!(
-                "this host runs several drivers; choose one with --driver: {}",
+                "this wasdra process runs several drivers; choose one with --driver: {}",
                 names()
             ),
-            (Some(name), _) => running
-                .get(name)
-                .cloned()
-                .ok_or_else(|| anyhow!("this host runs no driver {name}, only {}", names())),
+            (Some(name), _) => running.get(name).cloned().ok_or_else(|| {
+                anyhow!(
+                    "this wasdra process runs no driver {name}, only {}",
+                    names()
+                )
+            }),
         }
     }
 
@@ -320,7 +322,7 @@ impl Agent {
         &self,
         change: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        anyhow::ensure!(!self.stop.is_cancelled(), "the host is shutting down");
+        anyhow::ensure!(!self.stop.is_cancelled(), "wasdra is shutting down");
         self.changes
             .spawn(tasks::on_this_node(change))
             .await

@@ -37,7 +37,7 @@ impl Agent {
                     let point = point.display().to_string();
                     let message = format!(
                         "the folder that is mounted at {point} was deleted or moved on the node, so nobody sees \
-                         what the host writes there; restart the host to mount the new one"
+                         what wasdra writes there; restart wasdra to mount the new one"
                     );
                     problems.report_fatal("MountReplaced", &point, message);
                 }

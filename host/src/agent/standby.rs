@@ -23,7 +23,7 @@ impl Agent {
             return self.serve_now(driver).await;
         }
         if !driver.is_standing_by.swap(true, Ordering::SeqCst) {
-            tracing::info!(driver = %driver.name(), "standing by until the older host stops");
+            tracing::info!(driver = %driver.name(), "standing by until the older wasdra process stops");
             self.spawn("standby", self.clone().take_over(driver.name().clone()));
         }
         Ok(())

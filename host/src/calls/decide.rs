@@ -23,7 +23,7 @@ const MIN_ASK_AGAIN: Duration = Duration::from_millis(20);
 /// `EX_SOFTWARE`, which nothing else in the host exits with.
 const CRASH_STATUS: i32 = 70;
 
-const STOPPING: &str = "the host is shutting down";
+const STOPPING: &str = "wasdra is shutting down";
 
 impl Faults {
     /// Asks the policy, and waits for as long as it holds or delays the call. Gives the faults that
@@ -58,7 +58,7 @@ impl Faults {
                 std::process::exit(CRASH_STATUS);
             };
             crashed.cancel();
-            return Err("the host crashed".into());
+            return Err("wasdra crashed".into());
         }
         plan.error.take().map_or(Ok(plan), Err)
     }

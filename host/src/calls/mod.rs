@@ -124,7 +124,7 @@ impl Faults {
     pub fn check_allowed(&self) -> Result<()> {
         ensure!(
             self.is_allowed(),
-            "faults are off on this host: start it with --allow-faults (or --policy)"
+            "faults are off in this wasdra process: start it with --allow-faults (or --policy)"
         );
         Ok(())
     }

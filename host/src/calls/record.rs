@@ -150,7 +150,7 @@ impl Calls {
             self.counts_exact || !(filter.needs_each_call() || filter.namespace.is_some()),
             "cannot count with these filters, since the journal no longer holds all the calls that \
              they may match; give a later --since, or begin with `wasdra calls --reset`. \
-             A host of release 0.1.0 cannot count with them at all, so upgrade it"
+             A wasdra process of release 0.1.0 cannot count with them at all, so upgrade it"
         );
         Ok(())
     }

@@ -166,7 +166,7 @@ impl Claims {
         let was_damaged = self.ledger.is_damaged(locked.uid());
         ensure!(
             was_damaged || !self.devices.is_retiring(),
-            "the driver was removed from this host's config"
+            "the driver was removed from wasdra's config on this node"
         );
         let catalog = self.devices.catalog();
         let guest = &catalog.guest;

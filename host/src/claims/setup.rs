@@ -206,7 +206,7 @@ impl ClaimStore for SetupCall {
     fn before_write(&self) -> Result<()> {
         ensure!(
             self.knows_claims_in_use,
-            "a claim's record is damaged or lost, so the host cannot tell which devices are in use"
+            "a claim's record is damaged or lost, so wasdra cannot tell which devices are in use"
         );
         // The boot ID stays, so that a retry still knows that no claim has been prepared since the reboot.
         if let Some(last) = self.setup.read()? {

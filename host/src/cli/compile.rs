@@ -16,7 +16,7 @@ use crate::model::text::one_line;
 pub enum Command {
     /// Compile modules ahead of time, for `run --precompiled-dir`
     Precompile(Box<PrecompileArgs>),
-    /// Compile standard input to standard output, as a host's child process
+    /// Compile standard input to standard output, as wasdra's child process
     #[command(name = guest::COMPILE_COMMAND, hide = true)]
     CompileModule {
         /// In bytes

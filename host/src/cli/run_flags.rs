@@ -134,15 +134,15 @@ pub struct NodeArgs {
     #[arg(long, env = "WASDRA_ADMIN_SOCKET", value_name = "PATH", default_value = crate::admin::DEFAULT_SOCKET)]
     pub admin_socket: PathBuf,
 
-    /// This pod's UID, which lets two hosts serve one driver during a rolling update
+    /// This pod's UID, which lets two wasdra pods serve one driver during a rolling update
     #[arg(long, env = "WASDRA_POD_UID", value_name = "UID")]
     pub pod_uid: Option<PodUid>,
 
-    /// Register no device plugin until every older host of its driver has stopped
+    /// Register no device plugin until every older wasdra process for its driver has stopped
     #[arg(long, env = "WASDRA_DEVICE_PLUGIN_STANDBY", value_parser = BoolishValueParser::new())]
     pub device_plugin_standby: bool,
 
-    /// Tells this host's config from others on the node [default: the config's path]
+    /// Tells this process's config apart from others on the node [default: the config's path]
     #[arg(long, env = "WASDRA_INSTANCE", value_name = "NAME")]
     pub instance: Option<String>,
 

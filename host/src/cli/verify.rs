@@ -15,7 +15,7 @@ use crate::os::sync::blocking;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Check a module's cosign signature as a host with --verify-key does
+    /// Check a module's cosign signature as `wasdra run --verify-key` does
     Verify {
         /// oci://REFERENCE, a path, or - for standard input
         #[arg(value_name = "REFERENCE")]
@@ -52,7 +52,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
     } = command;
     ensure!(
         !matches!(reference, ModuleRef::Builtin(_)),
-        "{reference} is a part of this binary; it has no signature, and a host asks for none"
+        "{reference} is a part of this binary; it has no signature, and wasdra asks for none"
     );
     let named = match signature {
         Some(file) => Some(Signatures::for_command(&reference, Some(file)).await?),

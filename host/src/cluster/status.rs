@@ -191,7 +191,7 @@ fn merge(entries: &mut Vec<Value>, key: &Value, fields: &JsonObject) -> Result<(
     for (field, value) in fields {
         ensure!(
             !KEY.contains(&field.as_str()),
-            "{field}: the host sets this field"
+            "{field}: wasdra sets this field"
         );
         if value.is_null() {
             continue;

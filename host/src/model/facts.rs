@@ -37,7 +37,7 @@ pub struct FixedFacts(pub Result<(NodeLabels, ApiSupport), String>);
 
 impl FixedFacts {
     pub fn no_cluster() -> Self {
-        Self(Err("this host has no API server".into()))
+        Self(Err("this wasdra process has no API server".into()))
     }
 }
 

@@ -107,7 +107,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         dropped_log_lines.clone(),
     );
     let build = vec![("version", env!("CARGO_PKG_VERSION")), ("wit", WIT_VERSION)];
-    registry.register("build", "Versions of the host", Info::new(build));
+    registry.register("build", "Versions of wasdra", Info::new(build));
 
     Metrics {
         registry,

@@ -21,7 +21,7 @@ pub enum Durability {
 /// A folder that was deleted on the node while it was mounted into this container. Nothing can be
 /// made in it, and a new folder at the node's path is not seen here until the container restarts.
 #[derive(Debug, thiserror::Error)]
-#[error("{} was deleted on the node while it was mounted here; restart the host", .0.display())]
+#[error("{} was deleted on the node while it was mounted here; restart wasdra", .0.display())]
 pub struct DeletedMount(PathBuf);
 
 impl DeletedMount {

@@ -49,7 +49,7 @@ impl FileId {
 
 /// The error of [`Listener::bind`] when a process listens at the path already.
 #[derive(Debug, thiserror::Error)]
-#[error("another host is listening on it")]
+#[error("another wasdra process is listening on it")]
 pub struct InUse;
 
 /// A listening socket. Its file goes when it is closed or dropped, unless another has replaced it.
@@ -235,7 +235,7 @@ fn remove_unless_live(path: &Path) -> io::Result<bool> {
         return is_live(path);
     }
     if absent_as_none(fs::remove_file(path))?.is_some() {
-        tracing::info!(socket = %path.display(), "removed the socket of a dead host");
+        tracing::info!(socket = %path.display(), "removed the socket of a wasdra process that has ended");
     }
     Ok(false)
 }
@@ -252,7 +252,7 @@ pub fn sweep_beside(own: &Path, prefixes: &[String]) -> Result<Vec<PathBuf>> {
         path != own
             && is_peer().unwrap_or_else(|error: io::Error| {
                 let path = path.display();
-                tracing::warn!("cannot check {path}, so it counts as a live host's: {error}");
+                tracing::warn!("cannot check {path}, so it counts as in use: {error}");
                 true
             })
     });

@@ -67,7 +67,7 @@ pub fn spawn_thread(name: &'static str, work: impl FnOnce() + Send + 'static) ->
 }
 
 fn report_dead(name: &'static str) {
-    tracing::error!(task = name, "a background task died; restart the host");
+    tracing::error!(task = name, "a background task died; restart wasdra");
     lock(&DEAD).insert(name);
 }
 

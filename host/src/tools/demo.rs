@@ -20,7 +20,7 @@ pub type Print = fn(&str) -> Result<()>;
 
 pub async fn run(print: Print) -> Result<()> {
     print(&format!(
-        "The real host runs {MODULE}, a sandboxed WASM driver, against a rehearsal"
+        "wasdra runs {MODULE}, a sandboxed WASM driver, against a fake"
     ))?;
     print("kubelet, over real sockets in a temporary folder.")?;
     let settings =

@@ -192,8 +192,10 @@ impl Settings {
                 "--device-plugin-dir",
             ),
         ];
-        let flags = (flags.into_iter().filter(|(given, ..)| given.is_some()))
-            .map(|(_, field, flag)| format!("{field} has no effect here: use the host's {flag}"));
+        let flags =
+            (flags.into_iter().filter(|(given, ..)| given.is_some())).map(|(_, field, flag)| {
+                format!("{field} has no effect here: use wasdra's flag {flag}")
+            });
         let counts = (self.kinds().iter().filter(|kind| kind.count.is_some()))
             .map(|kind| format!("{}: count has no effect outside a group", kind.name.0));
         let restrictions = self.groups().flat_map(|(field, group)| {

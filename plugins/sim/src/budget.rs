@@ -45,7 +45,7 @@ impl Budget {
         let limit = self.limit;
         let message = format!(
             "at most {fitting} of these devices fit in the guest's {limit} of memory; ask for \
-             fewer, or raise both the host's --max-memory and the setting `maxMemory`"
+             fewer, or raise both wasdra's --max-memory and the setting `maxMemory`"
         );
         Error::setting(field, message)
     }

@@ -130,7 +130,7 @@ pub fn a_module_reaches_every_node_that_answers([first, second]: &[Node; 2]) {
     let [table, errors] = [ran.stdout, ran.stderr].map(|text| String::from_utf8(text).unwrap());
     assert_eq!(ran.status.code(), Some(1));
     assert!(
-        errors.contains("hosts failed") && errors.contains(&second.name()),
+        errors.contains("wasdra processes failed") && errors.contains(&second.name()),
         "{errors}"
     );
     assert!(

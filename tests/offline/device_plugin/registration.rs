@@ -97,7 +97,7 @@ fn a_new_host_keeps_the_resource_when_the_old_one_leaves() {
         "--pod-uid",
         "old",
     ];
-    assert!(node.run_fails(&flags).contains("another host"));
+    assert!(node.run_fails(&flags).contains("another wasdra process"));
     let _new = sim(
         &node,
         serde_json::json!({"count": 2}),

@@ -36,7 +36,7 @@ fn the_socket_is_private_and_a_second_host_does_not_take_it() {
     let mut second = (bench.node).command(&["--module", "builtin:sim", "--driver-name", "b.test"]);
     second.env("WASDRA_ADMIN_SOCKET", socket);
     let second = bench.node.spawn_command(second);
-    second.wait_for_log("another host is listening");
+    second.wait_for_log("another wasdra process is listening");
     assert_eq!(bench.json("status")["faultsAllowed"], true);
 }
 

@@ -134,10 +134,10 @@ fn no_grant_reaches_the_hosts_own_sockets_or_one_that_a_container_could_replace(
     for (socket, cause) in [
         (
             "/var/lib/kubelet/device-plugins/kubelet.sock",
-            "the host's own files",
+            "wasdra's own files",
         ),
-        ("/run/wasdra/admin.sock", "the host's own files"),
-        ("/alias/kubelet.sock", "the host's own files"),
+        ("/run/wasdra/admin.sock", "wasdra's own files"),
+        ("/alias/kubelet.sock", "wasdra's own files"),
         ("/link.sock", "which no `helpers` grant covers"),
         ("/srv/shared/a.sock", "writable mount"),
     ] {

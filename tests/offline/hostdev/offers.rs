@@ -21,11 +21,7 @@ fn kinds() -> Vec<(&'static str, Value, Option<&'static str>)> {
             None,
         ),
         ("cache", mount("/opt/cache", false), None),
-        (
-            "own-files",
-            mount("/run", true),
-            Some("the host's own files"),
-        ),
+        ("own-files", mount("/run", true), Some("wasdra's own files")),
         (
             "nested",
             mount("/opt/cache/below", true),

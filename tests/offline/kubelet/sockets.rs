@@ -84,7 +84,7 @@ fn a_second_host_without_a_pod_uid_is_refused_and_disturbs_nothing() {
     let refusal = node.run_fails(&["--module", "builtin:sim"]);
 
     assert!(
-        refusal.contains("another host") && refusal.contains("--pod-uid"),
+        refusal.contains("another wasdra process") && refusal.contains("--pod-uid"),
         "{refusal}"
     );
     assert_eq!(host_sockets(&node), SOCKETS);

@@ -70,7 +70,7 @@ fn assert_restored(deleted: &[&str]) {
     for path in &wanted {
         wait_until(&path.display().to_string(), || path.exists());
     }
-    wait_until("the host's own file", || {
+    wait_until("wasdra's own file", || {
         entries(&ledger.join("hosts")).is_ok_and(|files| !files.is_empty())
     });
     assert_unprepared_by_the_kept_version(&node, &mut host, &claim);

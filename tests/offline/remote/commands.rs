@@ -24,7 +24,7 @@ fn status_is_a_row_for_each_node_and_driver_and_fails_on_a_problem() {
     );
     assert_has(&table, &["8 1 1 0 1 ok\n"]);
     assert_eq!(cluster.json("status")["ok"], true);
-    (cluster.run("status --driver no.example.com")).assert_fails(&["no host runs"]);
+    (cluster.run("status --driver no.example.com")).assert_fails(&["no wasdra process runs"]);
 
     // A second release on node2, in which one driver does not load.
     let drivers = json!({"drivers": [
@@ -42,7 +42,7 @@ fn status_is_a_row_for_each_node_and_driver_and_fails_on_a_problem() {
 
     for flags in ["", "--driver broken.example.com"] {
         let ran = cluster.run(&format!("status {flags}"));
-        ran.assert_fails(&["some hosts have problems"]);
+        ran.assert_fails(&["some nodes have problems"]);
         let row = "node2 system/other broken.example.com - - - - - - - LoadFailed";
         assert_has(&ran.stdout, &[row, "missing.wasm"]);
     }
@@ -136,7 +136,7 @@ fn a_module_is_read_once_and_sent_to_each_node() {
         wait_until("three devices", || node.api.device_names(SIM).len() == 3);
     }
     let refused = cluster.run(r#"swap builtin:sim --settings-json {"count":"x"}"#);
-    refused.assert_fails(&["2 of 2 hosts failed", "node1, node2: ", "count"]);
+    refused.assert_fails(&["2 of 2 wasdra processes failed", "node1, node2: ", "count"]);
 
     // The host refuses this by its size, and reads none of it.
     cluster.nodes[0].write("large", vec![b'#'; 40 << 20]);

@@ -46,7 +46,10 @@ fn every_command_works_on_a_pod_of_the_first_release() {
         "calls --since 5m",
         "fault add prepare --hold --pod a",
     ] {
-        (cluster.run(newer)).assert_fails(&["1 of 2 hosts failed", "upgrade the host"]);
+        (cluster.run(newer)).assert_fails(&[
+            "1 of 2 wasdra processes failed",
+            "upgrade the wasdra process",
+        ]);
     }
     cluster.cli("fault remove mine");
     cluster.cli("fault clear");
@@ -82,7 +85,10 @@ fn a_pod_of_a_later_release_works_or_asks_for_a_newer_command() {
     cluster.replace_program(0, &format!("{}; {relay}", greeting(2)));
     assert_eq!(cluster.json("status")["ok"], true);
 
-    let mend = ["the host is wasdra 9.0.0", "upgrade this command"];
+    let mend = [
+        "the wasdra process is version 9.0.0",
+        "upgrade this command",
+    ];
     cluster.replace_program(0, &greeting(89));
     cluster.run("status").assert_fails(&mend);
     cluster.replace_program(
@@ -128,6 +134,9 @@ fn a_local_host_of_the_first_release_works_or_is_to_be_upgraded() {
     let refusal = fail(&mut status(&["--node-selector", "pool=a"]));
     assert_has(
         &refusal,
-        &["the host is wasdra 0.1.0 (protocol 1)", "upgrade the host"],
+        &[
+            "the wasdra process is version 0.1.0 (protocol 1)",
+            "upgrade the wasdra process",
+        ],
     );
 }

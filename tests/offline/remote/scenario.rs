@@ -182,7 +182,7 @@ fn a_mistake_is_refused_with_its_line_before_any_step_runs() {
         ("{run: x, at: 30}", "at: give a time"),
         (
             "{run: x, nodes: [node1, node9]}",
-            r#"no host serves a node named "node9""#,
+            r#"no wasdra process serves a node named "node9""#,
         ),
         ("{run: x, nodeSelector: pool=z}", "nodeSelector: no node"),
         ("{run: x, pick: 2}", "only 1 nodes"),
@@ -216,7 +216,7 @@ fn a_mistake_is_refused_with_its_line_before_any_step_runs() {
     cluster.replace_program(0, "exit 2");
     cluster
         .run("scenario s.yaml")
-        .assert_fails(&["upgrade the host"]);
+        .assert_fails(&["upgrade the wasdra process"]);
     assert!(!cluster.nodes[0].path("ran").exists());
 
     cluster.nodes[0].write("empty.yaml", "");
@@ -319,11 +319,11 @@ fn a_misspelt_driver_or_a_clear_that_cannot_work_fails_the_scenario() {
     for (steps, message) in [
         (
             "- {fault: {point: prepare, hold: true, driver: sim.wasdra.locl}}",
-            "s.yaml:3: steps[1].fault.driver: no host runs",
+            "s.yaml:3: steps[1].fault.driver: no wasdra process runs",
         ),
         (
             "- {expect: {calls: {driver: sim.wasdra.locl}, count: 0}}",
-            "s.yaml:3: steps[1].expect.calls.driver: no host runs",
+            "s.yaml:3: steps[1].expect.calls.driver: no wasdra process runs",
         ),
         (
             "- {clear: f}\n- {clear: f}",
@@ -344,6 +344,6 @@ fn a_misspelt_driver_or_a_clear_that_cannot_work_fails_the_scenario() {
     );
     assert_has(
         &cluster.run("scenario s.yaml").stdout,
-        &["FAIL end", "no host runs a driver named b.test"],
+        &["FAIL end", "no wasdra process runs a driver named b.test"],
     );
 }

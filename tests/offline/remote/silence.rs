@@ -41,12 +41,12 @@ fn a_node_that_does_not_answer_is_named_and_hides_no_other() {
     cluster.hosts[1].signal(Signal::CONT);
     ran.assert_fails(&[
         "waiting for node2",
-        "5 of 6 hosts failed",
+        "5 of 6 wasdra processes failed",
         "absent: no wasdra pod serves such a node",
         "crashing (system/on-crashing): the pod is not running: CrashLoopBackOff",
         "forbidden (system/on-forbidden): cannot exec into the pod: the API server answered 403",
         "node2 (system/wasdra-2): no answer in 8s",
-        "starting (system/on-starting): cannot reach a host at /nowhere",
+        "starting (system/on-starting): cannot reach wasdra at /nowhere",
     ]);
     assert_has(
         &ran.stdout,
@@ -57,7 +57,7 @@ fn a_node_that_does_not_answer_is_named_and_hides_no_other() {
     );
 
     let ran = cluster.run("fault add prepare --hold --id mine -o json");
-    ran.assert_fails(&["3 of 5 hosts failed"]);
+    ran.assert_fails(&["3 of 5 wasdra processes failed"]);
     let printed: Value = serde_json::from_str(&ran.stdout).unwrap();
     assert_has(
         printed["nodes"][0]["error"].as_str().unwrap(),

@@ -203,12 +203,12 @@ fn a_bound_pod_is_told_what_its_node_does_with_its_claim() {
     put_pod(&cluster, "c-pod", bound("c"), json!({"phase": "Pending"}));
     assert_has(
         &cluster.cli("why c-pod"),
-        &["No wasdra host on node1 runs the driver other.example.com."],
+        &["No wasdra process on node1 runs the driver other.example.com."],
     );
     cluster.hosts[0].kill();
     assert_has(
         &cluster.cli("why a-pod"),
-        &["The wasdra host on node1 does not answer"],
+        &["The wasdra process on node1 does not answer"],
     );
 }
 

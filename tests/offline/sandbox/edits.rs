@@ -124,7 +124,7 @@ fn not_even_a_grant_of_the_root_mounts_the_hosts_own_files() {
             &cage,
             &mount("/", false),
             mount(path, false),
-            "the host's own files",
+            "wasdra's own files",
         );
     }
 }

@@ -192,14 +192,14 @@ fn no_grant_reaches_the_hosts_own_files() {
         assert_all_say(
             &cage.try_steps(everything(), every_operation(path)),
             9,
-            "the host's own files",
+            "wasdra's own files",
         );
     }
     let steps = [json!({"remove": "/var/lib"}), json!({"remove": "/run"})];
     assert_all_say(
         &cage.try_steps(everything(), steps),
         2,
-        "holds the host's own files",
+        "holds wasdra's own files",
     );
     assert_eq!(
         cage.try_steps(everything(), [json!({"list": "/var/lib/kubelet"})]),

@@ -61,7 +61,7 @@ impl Plugin for Resource {
     fn check_peer(&self, socket: &Path) -> Result<()> {
         ensure!(
             !self.shared.options.names_this_host(&self.name, socket),
-            "another host already serves {}: stop it, or give each host its own --pod-uid",
+            "another wasdra process already serves {}: stop it. Two can run side by side only if their --pod-uid differs",
             socket.display()
         );
         Ok(())

@@ -12,9 +12,10 @@ use crate::cluster::PodGone;
 use crate::model::JsonObject;
 
 /// How refusals begin that only say that a node lacks the driver, claim or rule that was named.
-/// Release 0.1.0 words them the same.
-const NOT_HERE: [&str; 5] = [
+/// The first is how release 0.1.0 words the second.
+const NOT_HERE: [&str; 6] = [
     "this host runs no driver",
+    "this wasdra process runs no driver",
     "no driver is offered",
     "no claim ",
     "there is no rule",
@@ -114,7 +115,7 @@ impl<T> Answers<T> {
         match self.failures().count() {
             0 => Ok(()),
             failed => bail!(
-                "{failed} of {} hosts failed\n  {}",
+                "{failed} of {} wasdra processes failed\n  {}",
                 self.0.len(),
                 lines.join("\n  ")
             ),

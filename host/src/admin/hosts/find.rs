@@ -51,7 +51,9 @@ impl Hosts {
                 topology: false,
             };
             let status: Value = socket.ask(&status).await?;
-            let node = status["node"].as_str().context("the host named no node")?;
+            let node = status["node"]
+                .as_str()
+                .context("the wasdra process named no node")?;
             hosts.links.push(Link::new(route, vec![node.into()]));
         }
         Ok(hosts)

@@ -94,7 +94,7 @@ impl OldPod<'_> {
 }
 
 fn unsupported() -> anyhow::Error {
-    Hello::first_release().mismatch("the host does not support this request")
+    Hello::first_release().mismatch("the wasdra process does not support this request")
 }
 
 fn arguments(request: &Request, attachments: &[Bytes]) -> Option<Vec<String>> {

@@ -71,7 +71,9 @@ impl Route {
         within(patience, async {
             match self.open(&SocketRequest::Nodes, 2, &[]).await? {
                 Some(mut open) => open.next().await,
-                None => Err(Hello::first_release().mismatch("the host cannot list its nodes")),
+                None => {
+                    Err(Hello::first_release().mismatch("the wasdra process cannot list its nodes"))
+                }
             }
         })
         .await
@@ -168,7 +170,7 @@ impl Open {
         if let Some(exec) = slot.take() {
             (exec.finish().await).map_err(|failure| anyhow!(failure.message))?;
         }
-        bail!("the host closed the connection; it may have stopped")
+        bail!("the wasdra process closed the connection; it may have stopped")
     }
 
     /// The next reply of one of `nodes`.

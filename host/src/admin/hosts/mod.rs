@@ -199,7 +199,7 @@ impl Hosts {
         let silent: Vec<_> = targets.filter(|one| !answered.contains(one)).collect();
         let first: Vec<_> = silent.iter().take(2).map(|one| &*one.node).collect();
         format!(
-            "{} of {} hosts are done; waiting for {}{}",
+            "{} of {} wasdra processes are done; waiting for {}{}",
             answers.len(),
             answers.len() + silent.len(),
             first.join(", "),

@@ -126,7 +126,7 @@ impl Config {
         if file.drivers.len() > MAX_DRIVERS {
             bail!(reader.error(
                 "drivers",
-                &format!("one host runs at most {MAX_DRIVERS} drivers")
+                &format!("one wasdra process runs at most {MAX_DRIVERS} drivers")
             ));
         }
         let mut config = Self::default();

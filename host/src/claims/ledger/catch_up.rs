@@ -41,7 +41,7 @@ impl Ledger {
             let mut bookmark = bookmarks.get(&peer.name).cloned().unwrap_or_default();
             let told = bookmark
                 .advance(&peer.log)
-                .context("cannot read another host's changes")?;
+                .context("cannot read another wasdra process's changes")?;
             reads_all |= told.is_none();
             announced.extend(told.into_iter().flatten());
             if peer.is_alive {

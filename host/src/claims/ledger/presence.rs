@@ -36,7 +36,12 @@ impl Peer {
     /// Only a lock that is free shows that a host is dead. A file that cannot be opened does not.
     fn look_at(folder: &Folder, name: String, known: Option<Arc<File>>) -> Result<Option<Self>> {
         let path = folder.path().join(&name);
-        let unknown = || format!("cannot tell whether the host of {} lives", path.display());
+        let unknown = || {
+            format!(
+                "cannot tell whether the wasdra process that owns {} is running",
+                path.display()
+            )
+        };
         let log = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => known,
             opened => Some(Arc::new(opened.with_context(unknown)?)),

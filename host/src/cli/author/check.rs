@@ -47,7 +47,7 @@ pub struct CheckFlags {
     #[arg(long, env = "WASDRA_MAX_DEVICES", value_name = "COUNT", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
     max_devices: u32,
 
-    /// Let the guest change the host root itself, not a copy of it
+    /// Let the guest change the node root (--host-root) itself, not a copy of it
     #[arg(long, env = "WASDRA_WRITE_TO_NODE")]
     write_to_node: bool,
 

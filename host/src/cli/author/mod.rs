@@ -28,7 +28,7 @@ const HOST_FOLDERS: [&str; 5] = [
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Test a driver or a policy against the real host, or a whole config, with no cluster
+    /// Test a driver or a policy in wasdra's real runtime, or a whole config, with no cluster
     Check {
         #[command(flatten)]
         options: check::CheckFlags,

@@ -39,7 +39,7 @@ pub struct ValidatorFlags {
     #[arg(long, env = "WASDRA_SHA256", value_name = "HEX", value_parser = parse_pin)]
     sha256: Option<Digest>,
 
-    /// A host's config file, instead of one module
+    /// A config file of `wasdra run`, instead of one module
     #[arg(long, env = "WASDRA_CONFIG", value_name = "FILE",
           conflicts_with_all = ["module", "driver_name", "settings", "settings_json", "sha256"])]
     pub config: Option<PathBuf>,

@@ -49,7 +49,7 @@ pub struct ModuleArgs {
     #[arg(long, value_name = "HEX", value_parser = parse_pin)]
     sha256: Option<Digest>,
 
-    /// What `cosign sign-blob` wrote, for a host with --verify-key [default: the module's path with .sig, .sigstore.json or .bundle added]
+    /// What `cosign sign-blob` wrote, for a wasdra process with --verify-key [default: the module's path with .sig, .sigstore.json or .bundle added]
     #[arg(long, value_name = "FILE")]
     signature: Option<PathBuf>,
 

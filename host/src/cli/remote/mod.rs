@@ -25,7 +25,7 @@ use crate::model::text::one_line;
 #[derive(clap::Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one value in a process")]
 pub enum Command {
-    /// Show a running host's drivers, devices, claims, faults and errors
+    /// Show the drivers, devices, claims, faults and errors of a running wasdra process
     Status {
         #[command(flatten)]
         host: HostArgs,
@@ -39,14 +39,14 @@ pub enum Command {
         #[command(flatten)]
         args: calls::CallsArgs,
     },
-    /// Inject faults into a running host
+    /// Inject faults into a running wasdra process
     Fault {
         #[command(flatten)]
         host: HostArgs,
         #[command(subcommand)]
         command: fault::Command,
     },
-    /// Replace a running host's fault policy
+    /// Replace the fault policy of a running wasdra process
     Policy {
         #[command(flatten)]
         host: HostArgs,

@@ -28,7 +28,7 @@ pub fn is_kubectl_plugin() -> bool {
 
 #[derive(clap::Args)]
 pub struct SocketArgs {
-    /// The running host's socket
+    /// The admin socket of the running wasdra process
     #[arg(
         long,
         global = true,

@@ -59,7 +59,7 @@ struct Effect {
     #[serde(skip_serializing_if = "Not::not")]
     lose_reply: bool,
 
-    /// End the host process at once
+    /// End the wasdra process at once
     #[arg(long)]
     #[serde(skip_serializing_if = "Not::not")]
     crash: bool,

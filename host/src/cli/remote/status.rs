@@ -98,7 +98,10 @@ fn summary(driver: &DriverStatus) -> String {
         None => state.to_owned(),
     };
     if driver.standing_by {
-        facts.push(("Kubelet", "standing by until the older host stops".into()));
+        facts.push((
+            "Kubelet",
+            "standing by until the older wasdra process stops".into(),
+        ));
     }
     if let Some(registration) = &driver.registration {
         let state = match (registration.registered, &registration.error) {

@@ -28,7 +28,7 @@ pub struct PoolContext<'a> {
 
 pub fn check(device: &JsonObject, pool: &PoolContext) -> Result<()> {
     let field = |name| Field::of(device, name);
-    field("name").require(field("name").is_absent(), "the host sets this field")?;
+    field("name").require(field("name").is_absent(), "wasdra sets this field")?;
     field("basic").require(
         field("basic").is_absent(),
         "use the shape of resource.k8s.io/v1, with these fields on the device itself",

@@ -43,7 +43,7 @@ fn check_pool(pool: &Pool) -> Result<()> {
     );
     let spec = |name| Field::of(&pool.published, name);
     for name in ["driver", "pool", "nodeName", "devices"] {
-        spec(name).require(spec(name).is_absent(), "the host sets this field")?;
+        spec(name).require(spec(name).is_absent(), "wasdra sets this field")?;
     }
     let selections = ["nodeSelector", "allNodes", "perDeviceNodeSelection"];
     ensure!(

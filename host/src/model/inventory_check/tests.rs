@@ -83,7 +83,7 @@ fn a_bad_device_is_named_with_its_field_and_rule() {
         (consumes("set", "cores"), "consumesCounters[0].counters.cores: the set"),
         (json!({"bindingConditions": ["A"]}), "bindingFailureConditions: give both"),
         (json!({"allNodes": true}), "nodeName, nodeSelector, allNodes: set exactly one"),
-        (json!({"name": "other"}), "name: the host sets"),
+        (json!({"name": "other"}), "name: wasdra sets"),
     ];
     for (device, expected) in cases {
         let complaint = complaint(counter_sets(), &[("d", device)]);
@@ -127,8 +127,8 @@ fn a_bad_pool_is_named_with_its_field_and_rule() {
     };
     #[rustfmt::skip]
     let cases = [
-        (json!({"nodeName": "another-node"}), vec![], "nodeName: the host sets"),
-        (json!({"driver": "another.driver"}), vec![], "driver: the host sets"),
+        (json!({"nodeName": "another-node"}), vec![], "nodeName: wasdra sets"),
+        (json!({"driver": "another.driver"}), vec![], "driver: wasdra sets"),
         (json!({"allNodes": true, "perDeviceNodeSelection": true}), vec![], "set only one"),
         (json!({"nodeSelector": {"nodeSelectorTerms": [{}, {}]}}), vec![], "exactly one term"),
         (json!({"sharedCounters": [{"name": "set"}]}), vec![], "counters: give 1 to 32"),

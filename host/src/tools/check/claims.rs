@@ -200,7 +200,7 @@ async fn repeat(host: &TestHost, driver: &DriverUnderTest<'_>) -> Result<String>
     direct_claim
         .unprepare()
         .await
-        .context("unprepare, repeated as after a crash of the host")?;
+        .context("unprepare, repeated as after a crash of wasdra")?;
     driver
         .direct_claim("repeated")
         .unprepare()
@@ -271,7 +271,7 @@ async fn restart(host: &mut TestHost, driver: &DriverUnderTest<'_>) -> Result<St
     host.unprepare(&claim)
         .await
         .context("unprepare after the restart")?;
-    Ok("a prepared claim outlives the host".into())
+    Ok("a prepared claim survives a restart of wasdra".into())
 }
 
 async fn reboot(host: &mut TestHost, driver: &DriverUnderTest<'_>) -> Result<String> {

@@ -195,7 +195,7 @@ async fn run_checks(
             learn_paths(plain, loaded, &driver).await?;
         }
         let start = TestHost::start(subject, loaded, options.claim_config.clone());
-        let mut host = driver.progress.during("the host's start", start).await?;
+        let mut host = driver.progress.during("wasdra's start", start).await?;
         let completed = match loaded.entry.api {
             Api::Dra => claims::check(&mut host, &driver, report).await,
             Api::DevicePlugin => device_plugin::check(&host, &driver, report).await,

@@ -52,7 +52,7 @@ impl TestHost {
             options.sandbox = Some(subject.sandbox.clone());
         });
         Ok(Self {
-            rehearsal: rehearsal.await.context("cannot start the host")?,
+            rehearsal: rehearsal.await.context("cannot start wasdra")?,
             driver,
             claim_config,
             claims: AtomicUsize::new(0),

@@ -28,7 +28,7 @@ const ACTIONS: Check = Check {
 };
 const UNKNOWN_POINT: Check = Check {
     name: "unknown-point",
-    advice: "Pass the points that you do not know: later hosts will have more.",
+    advice: "Pass the points that you do not know: later wasdra releases will have more.",
 };
 const REPORT: Check = Check {
     name: "report",
@@ -179,7 +179,7 @@ fn actions(decided: &[AnsweredEvent]) -> Result<String> {
         }
     }
     Ok(format!(
-        "{}, none that the host would ignore",
+        "{}, none that wasdra would ignore",
         counted(count, "action")
     ))
 }

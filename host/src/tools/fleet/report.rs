@@ -104,7 +104,7 @@ impl Observed for Fleet {
         }
         let reasons = self.hosts().into_iter().flat_map(|(name, host)| {
             let reasons = host.map_or_else(
-                || vec!["its host is starting".into()],
+                || vec!["its wasdra process is starting".into()],
                 |host| host.not_ready(),
             );
             reasons

@@ -85,7 +85,7 @@ impl Core {
         });
         ensure!(
             !rejected,
-            "the rehearsal kubelet was told to reject this registration"
+            "the fake kubelet was told to reject this registration"
         );
         Ok(())
     }

@@ -125,7 +125,7 @@ async fn start_agent(
     });
     if let Err(error) = registered.await {
         agent.shutdown().await;
-        return Err(error).context("the host did not register with the rehearsal kubelet");
+        return Err(error).context("wasdra did not register with the fake kubelet");
     }
     Ok(agent)
 }

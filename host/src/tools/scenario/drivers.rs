@@ -58,9 +58,11 @@ impl UnseenDrivers {
 
     pub fn check(&self, scenario: &Scenario) -> Result<()> {
         match self.0.borrow().first_key_value() {
-            Some((name, (step, field))) => {
-                Err(scenario.mistake(*step, field, &format!("no host runs a driver named {name}")))
-            }
+            Some((name, (step, field))) => Err(scenario.mistake(
+                *step,
+                field,
+                &format!("no wasdra process runs a driver named {name}"),
+            )),
             None => Ok(()),
         }
     }

@@ -64,8 +64,9 @@ impl Faults {
                 .await
                 .ok()
                 .flatten();
-            let answer = answer
-                .with_context(|| format!("only {} of {count} hosts answered", first.len()))?;
+            let answer = answer.with_context(|| {
+                format!("only {} of {count} wasdra processes answered", first.len())
+            })?;
             first.insert(answer.target.clone(), answer);
         }
         let answers = Answers::new(first.into_values().collect());
@@ -148,12 +149,12 @@ impl Faults {
         for step in &steps {
             removed = removed.and(self.remove(*step).await);
         }
-        removed.context("a host that did not answer removes its faults once it notices that the scenario has gone")?;
+        removed.context("a wasdra process that did not answer removes its faults once it notices that the scenario has gone")?;
         let lost = Vec::from_iter(self.lost.borrow().iter().cloned());
         Ok(match lost.is_empty() {
             true => format!("faults removed: {}", steps.len()),
             false => format!(
-                "the faults on {} ended early: the host restarted, its connection broke, or something else removed them",
+                "the faults on {} ended early: the wasdra process restarted, its connection broke, or something else removed them",
                 abridged(&lost)
             ),
         })

@@ -71,7 +71,7 @@ pub async fn choose(scenario: &Scenario, stage: &Stage, seed: u64) -> Result<Vec
         let served = all.nodes();
         let is_served = |name: &&String| served.iter().any(|node| name_matches(name, node));
         if let Some(name) = choice.names.iter().find(|name| !is_served(name)) {
-            let why = format!("no host serves a node named {}", quoted(name));
+            let why = format!("no wasdra process serves a node named {}", quoted(name));
             return Err(scenario.mistake(index, "nodes", &why));
         }
         let mut hosts = (all.choose(choice).await)

@@ -86,7 +86,7 @@ impl<'a> CallCounter<'a> {
         let answers = self.ask().await;
         if let Some(target) = self.forgetful.as_ref().filter(|_| self.must_be_exact) {
             bail!(
-                "the host on {target} has restarted or its journal was reset, so calls may be \
+                "the wasdra process on {target} has restarted or its journal was reset, so calls may be \
                  missing; give only atLeast"
             );
         }

@@ -69,7 +69,9 @@ pub fn explain(facts: &Facts, report: &mut Report) {
     };
     if let Some((_, failure)) = answers.failures().next() {
         let why = &failure.message;
-        (report.reasons).push(format!("The wasdra host on {node} does not answer: {why}"));
+        (report.reasons).push(format!(
+            "The wasdra process on {node} does not answer: {why}"
+        ));
         return;
     }
     let allocated: BTreeSet<_> = (claims.flat_map(claims::results))
@@ -78,7 +80,9 @@ pub fn explain(facts: &Facts, report: &mut Report) {
     for name in allocated {
         let mut running = facts.statuses().flat_map(|status| &status.drivers);
         if !running.any(|driver| driver.name.as_str() == name) {
-            (report.reasons).push(format!("No wasdra host on {node} runs the driver {name}."));
+            (report.reasons).push(format!(
+                "No wasdra process on {node} runs the driver {name}."
+            ));
         }
     }
 }

@@ -184,7 +184,7 @@ async fn watch(
                 Err(failure) => warn(&format!("{target}: {}", failure.message)),
             }
         }
-        bail!("no host is left to follow")
+        bail!("no wasdra process is left to follow")
     };
     tokio::select! {
         done = read => done,

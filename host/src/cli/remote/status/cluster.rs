@@ -39,7 +39,10 @@ pub async fn run(hosts: &Hosts, args: StatusArgs) -> Result<()> {
             Ok(status) => narrow(status, driver),
             Err(_) => true,
         });
-        ensure!(!answers.0.is_empty(), "no host runs the driver {driver}");
+        ensure!(
+            !answers.0.is_empty(),
+            "no wasdra process runs the driver {driver}"
+        );
     }
     let problems = problem_lines(hosts, &answers);
     let printed = match args.output.output {
@@ -51,7 +54,7 @@ pub async fn run(hosts: &Hosts, args: StatusArgs) -> Result<()> {
         }
     };
     let verdict = || {
-        ensure!(problems.is_empty(), "some hosts have problems");
+        ensure!(problems.is_empty(), "some nodes have problems");
         printed
     };
     finish(verdict(), &answers)

@@ -227,7 +227,7 @@ impl<'a> Files<'a> {
     }
 }
 
-pub(super) const HOLDS_PROTECTED: &str = "it holds the host's own files, which no grant reaches";
+pub(super) const HOLDS_PROTECTED: &str = "it holds wasdra's own files, which no grant reaches";
 
 impl Guard for Files<'_> {
     fn before_lookup(&self, path: &[String]) -> io::Result<()> {
@@ -245,7 +245,7 @@ impl Guard for Files<'_> {
         self.call.check_time()?;
         if self.is_off_limits(path) || found.is_some_and(|found| self.protected.include(found)) {
             return Err(FileError::denied(
-                "it is among the host's own files, which no grant reaches",
+                "it is among wasdra's own files, which no grant reaches",
             ));
         }
         self.announce(path, FileUse::Lookup)

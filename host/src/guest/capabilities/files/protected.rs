@@ -42,7 +42,7 @@ impl ProtectedPaths {
         };
         for own in own_paths {
             (protected.add(root, own))
-                .with_context(|| format!("cannot locate the host's own {}", own.display()))?;
+                .with_context(|| format!("cannot locate wasdra's own {}", own.display()))?;
         }
         Ok(protected)
     }

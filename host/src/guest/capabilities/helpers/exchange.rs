@@ -35,7 +35,7 @@ pub fn connect(place: &Place, time_limit: Duration) -> Result<Connection, CallEr
     let opened = Instant::now();
     let handle = place.handle().map_err(|error| match error {
         FileError::NotFound => CallError::Unavailable(
-            "the socket does not exist; start the helper, and share its socket's folder with the host".into(),
+            "the socket does not exist; start the helper, and share its socket's folder with the wasdra pod".into(),
         ),
         error => CallError::Other(error.into()),
     })?;

@@ -156,7 +156,7 @@ pub(super) fn resolve_source(
     let files = Files::new(call)?;
     let place = files.resolve_granted(path, true, grant, |path| granted.covers(path))?;
     let found = files.describe(&place).map_err(|error| {
-        anyhow!("{error}; if the node has it, mount it into the host's pod under --host-root")
+        anyhow!("{error}; if the node has it, mount it into the wasdra pod under --host-root")
     })?;
     if let Some((_, folder)) = place.path.split_last() {
         ensure!(

@@ -84,7 +84,7 @@ impl VendorCdi {
             Entry::Vacant(entry) => entry.insert(read::specs(kind, call)?),
         };
         let mut devices = specs.files.iter().flat_map(Spec::devices);
-        let hint = "if the node has one, mount its folder into the host's pod under --host-root";
+        let hint = "if the node has one, mount its folder into the wasdra pod under --host-root";
         ensure!(
             devices.any(|(defined, _)| defined == name),
             "no spec in {} defines it; {}",
