@@ -22,7 +22,7 @@ serviceAccount:
 # An entry may also have these keys, which only the chart reads:
 #   deviceClass   false for none, or more fields for the DeviceClass's spec
 #   kindClasses   for builtin:hostdev: true for a DeviceClass for each kind, or {extendedResources: true}
-#   deviceStatus  true if the guest reports device status, which the host writes to claims
+#   deviceStatus  true if the guest reports device status, which wasdra writes to claims
 drivers:
   - module: builtin:sim
 
@@ -40,7 +40,7 @@ verify:
   # Public keys as PEM text. With any, a module that is not bundled needs a cosign signature by one.
   keys: []
 
-# docs/security.md explains the flags. An empty value leaves the host's default.
+# docs/security.md explains the flags. An empty value leaves wasdra's default.
 limits:
   # --max-total-memory, for all guests together. Default: three times --max-memory, so 384Mi.
   totalMemory: ""
@@ -48,7 +48,7 @@ limits:
   concurrentCalls: ""
   # --max-compile-memory, for each of the two compilers that may run at once. Default: 1Gi.
   compileMemory: ""
-  # What the container's memory limit leaves for the host itself.
+  # What the container's memory limit leaves for wasdra itself.
   hostMemory: 512Mi
 
 kubeletDir: /var/lib/kubelet
@@ -215,10 +215,10 @@ resources:
     cpu: 10m
     memory: 32Mi
 
-# Containers that run beside the host, such as a driver's helper. An entry is a container, and may
+# Containers that run beside wasdra, such as a driver's helper. An entry is a container, and may
 # also have `sockets`: the paths at which it listens, as `helpers` grants name them.
 sidecars: []
-# Containers that run to their end before the sidecars and the host start.
+# Containers that run to their end before the sidecars and wasdra start.
 initContainers: []
 
 # A driver with a `write` grant and a writable mount gets DAC_OVERRIDE and FOWNER without this.

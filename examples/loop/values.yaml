@@ -14,9 +14,9 @@ sidecars:
     image: localhost/loop-helper:dev
     command: [python3, /helper/helper.py]
     sockets: [/run/loop-helper/helper.sock]
-    # Only a privileged container may open the node's loop devices. The host stays unprivileged.
+    # Only a privileged container may open the node's loop devices. wasdra stays unprivileged.
     securityContext: {privileged: true}
-    # The host starts once this passes.
+    # wasdra starts once this passes.
     startupProbe:
       exec: {command: [test, -S, /run/loop-helper/helper.sock]}
       periodSeconds: 1

@@ -1,4 +1,4 @@
-"""A wasdra driver in Python: it gives each pod on the host's network a port of its own."""
+"""A wasdra driver in Python: it gives each pod on the node's network a port of its own."""
 
 import json
 from typing import Any, NoReturn
@@ -99,7 +99,7 @@ class Devices(exports.Devices):
         env: dict[str, list[str]] = {}
         for held in claim.devices:
             env.setdefault(variable(held), []).append(held.device.private)
-            # Standard output goes to the host's log.
+            # Standard output goes to wasdra's log.
             print(f"{held.device.name} goes to {claim.name}", flush=True)
         joined = [(name, ",".join(values)) for name, values in env.items()]
         return dt.Prepared(devices=[], edits=edits(joined), state=None)

@@ -1,6 +1,6 @@
 //! The CDI specs that vendors' own tools write, such as `nvidia-ctk cdi generate`.
 //!
-//! A guest that uses this module needs a host that has `wasdra:cdi`.
+//! A guest that uses this module needs a wasdra release that has `wasdra:cdi`.
 //!
 //! ```
 //! # use wasdra_sdk::{cdi, prelude::*, testing::FakeNode};
@@ -27,7 +27,7 @@ pub fn specs(kind: &str) -> FileResult<Specs> {
     import::specs(kind)
 }
 
-/// Refuses a kind that no host would grant.
+/// Refuses a kind that wasdra would never grant.
 pub fn check_kind(kind: &str) -> Result<()> {
     crate::shared::cdi::check_kind(kind).map_err(|why| Error::new(format!("{kind:?} {why}")))
 }

@@ -148,7 +148,7 @@ impl AllocatedDevice {
         amount.as_str()?.parse().ok()
     }
 
-    /// Puts the field into the message, or the host would look for it in the settings.
+    /// Puts the field into the message, or wasdra would look for it in the settings.
     pub(crate) fn explain(&self, error: Error) -> Error {
         Error::new(format!("parameters of request {}: {error}", self.request))
     }

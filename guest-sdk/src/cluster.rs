@@ -1,4 +1,4 @@
-//! What the host knows of the cluster. Once a driver has asked for something here, a change in the
+//! What wasdra knows of the cluster. Once a driver has asked for something here, a change in the
 //! answer leads to a new `discover`.
 //!
 //! ```
@@ -65,7 +65,7 @@ pub struct ApiSupport {
 
 impl ApiSupport {
     /// Whether the server keeps the ResourceSlice fields of a feature gate, such as
-    /// `DRAPartitionableDevices`. The host knows only once it has tried to publish such a field, so
+    /// `DRAPartitionableDevices`. wasdra knows only once it has tried to publish such a field, so
     /// offer the field unless this says `Some(false)`.
     pub fn keeps(&self, gate: &str) -> Option<bool> {
         self.features.get(gate).copied()

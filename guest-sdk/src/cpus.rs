@@ -1,4 +1,4 @@
-//! Pinning a claim's containers to CPUs. The host applies it through the container runtime's NRI.
+//! Pinning a claim's containers to CPUs. wasdra applies it through the container runtime's NRI.
 //!
 //! ```
 //! use wasdra_sdk::cpus::{CpuSet, Pinning};

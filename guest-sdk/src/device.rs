@@ -271,7 +271,7 @@ impl Device {
         self
     }
 
-    /// Names something that the device uses exclusively, such as its path, so that the host can
+    /// Names something that the device uses exclusively, such as its path, so that wasdra can
     /// refuse to offer it through both APIs.
     pub fn hardware(mut self, name: impl Into<String>) -> Self {
         self.hardware.push(name.into());

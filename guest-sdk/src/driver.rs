@@ -5,7 +5,7 @@ use crate::{Claim, Description, Device, Inventory, Prepared, Result};
 /// A device driver. The implementing type is its settings: each call gets a fresh instance of the
 /// guest and reads them anew, so nothing is remembered except through the [ledger](crate::ledger).
 ///
-/// Put `#[serde(deny_unknown_fields)]` on the type, and the host tells the operator of a misspelt
+/// Put `#[serde(deny_unknown_fields)]` on the type, and wasdra tells the operator of a misspelt
 /// key. The [crate's front page](crate) has an example.
 pub trait Driver: DeserializeOwned {
     /// Checks the settings, and says what the driver needs with them. No file is reachable here.
@@ -23,7 +23,7 @@ pub trait Driver: DeserializeOwned {
     }
 
     /// Makes the claim's devices ready, and says what their containers get. If a first attempt
-    /// fails after a change to the node, the host calls `unprepare`.
+    /// fails after a change to the node, wasdra calls `unprepare`.
     fn prepare(&self, context: &Context, claim: &Claim) -> Result<Prepared> {
         let _ = (context, claim);
         Ok(Prepared::new())

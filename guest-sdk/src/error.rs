@@ -17,12 +17,12 @@ pub struct Error {
     pub message: String,
     /// Whether trying again soon may help.
     pub retry: bool,
-    /// The setting at fault, which the host turns into a file and line.
+    /// The setting at fault, which wasdra turns into a file and line.
     pub field: Option<String>,
     pub(crate) not_finished: Option<NotFinished>,
 }
 
-/// Holds the import, so that only a guest that can give this answer needs a host that knows it.
+/// Holds the import, so that only a guest that can give this answer needs a wasdra release that knows it.
 #[derive(Debug, Clone, Copy, Eq)]
 pub(crate) struct NotFinished {
     #[cfg(target_arch = "wasm32")]
@@ -46,7 +46,7 @@ impl Error {
         }
     }
 
-    /// A failure that may pass. The host tries again within the kubelet's deadline.
+    /// A failure that may pass. wasdra tries again within the kubelet's deadline.
     pub fn retry(message: impl Into<String>) -> Self {
         Self {
             retry: true,
@@ -56,7 +56,7 @@ impl Error {
 
     /// Not a failure: the work is under way, and `waiting_for` says what is still missing.
     ///
-    /// After `prepare` the host undoes nothing, and keeps the devices held. It calls `prepare` again
+    /// After `prepare` wasdra undoes nothing, and keeps the devices held. It calls `prepare` again
     /// with [`Repeat::NotFinished`](crate::Repeat::NotFinished) and the
     /// [saved state](crate::ledger::save), until that gives another answer or the claim is unprepared.
     /// From any other call this is the same as [`retry`](Self::retry).

@@ -21,7 +21,7 @@ pub struct Inventory {
     pub labels: Vec<(String, String)>,
     /// Why something was left out, for the operator.
     pub notes: Vec<String>,
-    /// Paths in which a change makes the host call `discover` again.
+    /// Paths in which a change makes wasdra call `discover` again.
     pub watch: Vec<String>,
     /// When to call `discover` again in any case.
     pub rescan: Option<Duration>,
@@ -80,7 +80,7 @@ impl Inventory {
     }
 }
 
-/// Devices that are published together. The host splits a pool into ResourceSlices.
+/// Devices that are published together. wasdra splits a pool into ResourceSlices.
 ///
 /// ```
 /// # use wasdra_sdk::prelude::*;

@@ -1,4 +1,4 @@
-//! The host's durable record of claims: all that a driver can remember between calls.
+//! wasdra's durable record of claims: all that a driver can remember between calls.
 //!
 //! ```
 //! # use wasdra_sdk::{prelude::*, testing::{FakeNode, TestHost}};

@@ -1,4 +1,4 @@
-//! Write a Kubernetes device driver, or a fault policy, for the wasdra host.
+//! Write a Kubernetes device driver, or a fault policy, for wasdra.
 //!
 //! A driver is a struct of settings that implements [`Driver`]. Build it as a `cdylib` for
 //! `wasm32-unknown-unknown`, and test it natively with [`testing`].

@@ -1,4 +1,4 @@
-//! Moving the node's network links into pods. The host moves a link when the pod's sandbox starts,
+//! Moving the node's network links into pods. wasdra moves a link when the pod's sandbox starts,
 //! and gives it back with its old name and settings when the pod ends.
 //!
 //! While a pod has a link, it is missing from [`LINKS`]. So `discover` must go on offering the
@@ -55,7 +55,7 @@ impl Grant {
         self
     }
 
-    /// Fails if the host would refuse the grant as malformed. Call it on what comes from settings.
+    /// Fails if wasdra would refuse the grant as malformed. Call it on what comes from settings.
     pub fn check(&self) -> Result<()> {
         self.0.check().map_err(Error::new)
     }
@@ -69,7 +69,7 @@ impl Grants {
 }
 
 impl LinkSettings {
-    /// Fails, naming the setting, if the host would refuse these under a grant of `ranges`.
+    /// Fails, naming the setting, if wasdra would refuse these under a grant of `ranges`.
     pub fn validate(&self, ranges: &[Cidr]) -> Result<()> {
         self.check(ranges).map_err(Error::of_field)
     }
@@ -131,7 +131,7 @@ pub fn pci_function(link: &SysDevice) -> Option<SysDevice> {
     std::iter::successors(link.parent(), SysDevice::parent).find(|above| above.name() == address)
 }
 
-/// For each name, why the host would refuse to move that link now, or `None` if it would not. Leave
+/// For each name, why wasdra would refuse to move that link now, or `None` if it would not. Leave
 /// such links out in `discover`, or their pods will be stuck.
 pub fn obstacles(names: &[&str]) -> Result<Vec<Option<String>>> {
     platform::links::obstacles(names)

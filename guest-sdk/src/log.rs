@@ -1,4 +1,4 @@
-//! Lines for the host's log. Long lines are cut, and those beyond the host's limit for one call
+//! Lines for wasdra's log. Long lines are cut, and those beyond wasdra's limit for one call
 //! are dropped. A panic is logged as the cause of the failed call.
 //!
 //! ```

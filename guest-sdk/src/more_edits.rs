@@ -1,4 +1,4 @@
-//! The edits that only a host with an optional interface takes.
+//! The edits that only a wasdra release with an optional interface takes.
 
 use crate::cpus::Pinning;
 use crate::links::Link;
@@ -21,7 +21,7 @@ pub(crate) struct MoreEdits {
 type AttachFn = fn(Option<u32>, &Edits) -> Result<()>;
 
 /// The call of an import. Only the builders that need it name it, so a guest that uses none of
-/// them does not import it, and still loads on a host that lacks it.
+/// them does not import it, and still loads on a wasdra release that lacks it.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Attach(pub Option<AttachFn>);
 
@@ -63,7 +63,7 @@ impl MoreEdits {
     }
 }
 
-/// A guest that uses any of these builders needs a host that has `wasdra:edits`. The device plugin
+/// A guest that uses any of these builders needs a wasdra release that has `wasdra:edits`. The device plugin
 /// API can carry only CDI devices.
 ///
 /// ```
@@ -163,7 +163,7 @@ fn at<T>(lists: &[(usize, Vec<T>)], position: usize) -> &[T] {
     found.map_or(&[], |(_, list)| list)
 }
 
-/// A guest that sets an owner needs a host that has `wasdra:edits`. The device plugin API cannot
+/// A guest that sets an owner needs a wasdra release that has `wasdra:edits`. The device plugin API cannot
 /// carry one.
 impl DeviceNode {
     /// Sets the user that owns the node in the container.

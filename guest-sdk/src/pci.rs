@@ -1,6 +1,6 @@
 //! Moving PCI functions between kernel drivers, under a [`Grant`] that names the functions.
 //!
-//! The host makes the writes to sysfs. To look at a function, a guest needs `read` grants for
+//! wasdra makes the writes to sysfs. To look at a function, a guest needs `read` grants for
 //! [`DEVICES`] and `/sys/devices`.
 //!
 //! ```
@@ -61,7 +61,7 @@ impl Grant {
         self
     }
 
-    /// Fails if the host would refuse the grant as malformed. Call it on what comes from settings.
+    /// Fails if wasdra would refuse the grant as malformed. Call it on what comes from settings.
     pub fn check(&self) -> Result<()> {
         self.0.check().map_err(Error::new)
     }

@@ -107,7 +107,7 @@ pub struct ClaimRef {
     pub namespace: String,
     /// The claim's name.
     pub name: String,
-    /// The names of its devices, as far as the host knows them.
+    /// The names of its devices, as far as wasdra knows them.
     pub devices: Vec<String>,
 }
 
@@ -154,7 +154,7 @@ impl From<Action> for Decision {
     }
 }
 
-/// One thing for the host to do.
+/// One thing for wasdra to do.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Action {

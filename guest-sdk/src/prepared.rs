@@ -61,7 +61,7 @@ impl Prepared {
         self
     }
 
-    /// Has the host write a device's entry in the claim's status.
+    /// Has wasdra write a device's entry in the claim's status.
     pub fn status(mut self, device: &AllocatedDevice, status: DeviceStatus) -> Self {
         self.entry(device.index).status = Some(status);
         self
@@ -116,7 +116,7 @@ impl DeviceStatus {
         Self::default()
     }
 
-    /// Adds a condition. `reason` is one word in CamelCase. The host adds the time.
+    /// Adds a condition. `reason` is one word in CamelCase. wasdra adds the time.
     pub fn condition(mut self, kind: &str, is_true: bool, reason: &str, message: &str) -> Self {
         let status = if is_true { "True" } else { "False" };
         let condition =

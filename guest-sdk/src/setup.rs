@@ -45,7 +45,7 @@ pub trait Setup: Driver {
     ///
     /// It may change only the paths of [`Grants::setup`]. No `prepare` or `unprepare` runs meanwhile.
     /// `in_use` has the claims that `prepare` has run for since the node booted. Leave their devices
-    /// alone: the host refuses only the changes that it can trace to their
+    /// alone: wasdra refuses only the changes that it can trace to their
     /// [`hardware`](crate::Device::hardware).
     fn setup(&self, context: &Context, in_use: &[Claim]) -> Result<()>;
 }
@@ -57,7 +57,7 @@ impl Grants {
     }
 }
 
-/// Has the host call a driver's [`Setup`]: `export_setup!(MyDriver)`. A host that is too old to call
+/// Has wasdra call a driver's [`Setup`]: `export_setup!(MyDriver)`. A wasdra release that is too old to call
 /// it refuses the driver.
 #[cfg(target_arch = "wasm32")]
 #[macro_export]
@@ -72,7 +72,7 @@ macro_rules! export_setup {
     };
 }
 
-/// Has the host call a driver's [`Setup`]: `export_setup!(MyDriver)`. A host that is too old to call
+/// Has wasdra call a driver's [`Setup`]: `export_setup!(MyDriver)`. A wasdra release that is too old to call
 /// it refuses the driver.
 #[cfg(not(target_arch = "wasm32"))]
 #[macro_export]

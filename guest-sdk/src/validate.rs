@@ -44,7 +44,7 @@ pub trait Validate: Driver {
     /// reachable here. [`Error::setting`] names the parameter at fault.
     fn validate(&self, config: &Config) -> Result<()>;
 
-    /// Judges every entry of a claim. Call it in `prepare`, since nothing ensures that the host has
+    /// Judges every entry of a claim. Call it in `prepare`, since nothing ensures that wasdra has
     /// called [`validate`](Self::validate()).
     fn validate_claim(&self, claim: &Claim) -> Result<()> {
         for held in &claim.devices {

@@ -5,10 +5,10 @@ rules:
     for: 5m
     labels: {severity: critical}
     annotations:
-      summary: A wasdra host does not answer.
+      summary: A wasdra pod does not answer.
       description: >-
         Prometheus cannot scrape wasdra on {{ or $labels.node $labels.instance }}.
-        A host exits if none of its drivers can load, and the pod's log then says why.
+        wasdra exits if none of its drivers can load, and the pod's log then says why.
 
   - alert: WasdraLoadFailed
     expr: wasdra_problems{RELEASE, reason=~"LoadFailed|ConfigInvalid"} > 0
@@ -25,9 +25,9 @@ rules:
     for: 10m
     labels: {severity: warning}
     annotations:
-      summary: A wasdra host has a lasting problem.
+      summary: A wasdra pod has a lasting problem.
       description: >-
-        {{ or $labels.driver "The host" }} reports {{ $labels.reason }} on {{ or $labels.node $labels.instance }}.
+        {{ or $labels.driver "wasdra" }} reports {{ $labels.reason }} on {{ or $labels.node $labels.instance }}.
         `wasdra status` has the message.
 
   - alert: WasdraNotRegistered

@@ -17,7 +17,7 @@ templating:
       sort: 1
       multi: true
       includeAll: true
-      # This also matches series that lack the label, such as the problems of a whole host.
+      # This also matches series that lack the label, such as the problems of a whole wasdra process.
       allValue: .*
       current: {text: All, value: $__all}
     - <<: *choice
@@ -25,7 +25,7 @@ templating:
       label: Driver
       query: label_values(wasdra_devices{RELEASE}, driver)
 panels:
-  - title: Hosts up
+  - title: Pods up
     type: stat
     gridPos: {x: 0, "y": 0, w: 4, h: 4}
     options: {colorMode: none}
@@ -33,7 +33,7 @@ panels:
       - refId: A
         expr: sum(up{RELEASE, node=~"$node"})
         instant: true
-  - title: Hosts down
+  - title: Pods down
     type: stat
     gridPos: {x: 4, "y": 0, w: 4, h: 4}
     fieldConfig: &red_above_zero
@@ -108,7 +108,7 @@ panels:
         expr: sum by (driver, source, version, digest) (wasdra_module_info{RELEASE, node=~"$node", driver=~"$driver"})
         instant: true
         format: table
-  - title: Hosts by module
+  - title: Pods by module
     type: timeseries
     gridPos: {x: 0, "y": 18, w: 8, h: 8}
     fieldConfig: {defaults: {unit: short, min: 0}}
@@ -164,7 +164,7 @@ panels:
       - refId: A
         expr: sum by (guest) (wasdra_guest_traps_total{RELEASE, node=~"$node"})
         legendFormat: "{{guest}}"
-  - title: Hosts with slices out of date
+  - title: Pods with slices out of date
     type: timeseries
     gridPos: {x: 8, "y": 34, w: 8, h: 8}
     fieldConfig: {defaults: {unit: short, min: 0}}

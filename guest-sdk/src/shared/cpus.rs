@@ -149,7 +149,7 @@ pub struct Pinning {
 }
 
 impl Pinning {
-    /// Says why the host refuses this pinning, if it does.
+    /// Says why wasdra refuses this pinning, if it does.
     pub fn check(&self, granted: &CpuSet, online: &CpuSet) -> Result<(), String> {
         let (denied, offline) = (self.cpus.without(granted), self.cpus.without(online));
         if self.cpus.is_empty() {

@@ -66,7 +66,7 @@ named_enum! {
 }
 
 named_enum! {
-    /// What a policy can have the host do.
+    /// What a policy can have wasdra do.
     Effect {
         Error = "error",
         RpcError = "rpc-error",
@@ -100,7 +100,7 @@ impl Point {
 }
 
 impl Effect {
-    /// Whether the host carries out this effect at `point`.
+    /// Whether wasdra carries out this effect at `point`.
     pub fn fits(self, point: Point) -> bool {
         match self {
             Self::Error | Self::RpcError | Self::Delay | Self::Hold | Self::Crash => {

@@ -11,7 +11,7 @@ use super::pci::{Operation, PciGrant, Sysfs, check_address, last_name};
 
 /// Holds a symbolic link to each of the node's network links.
 pub const LINKS: &str = "/sys/class/net";
-/// How the alias of a link starts while the host has it out, or has not finished putting it back.
+/// How the alias of a link starts while wasdra has it out, or has not finished putting it back.
 pub const ALIAS_PREFIX: &str = "wasdra:";
 
 /// Why a link that the node lacks cannot be moved.
@@ -138,7 +138,7 @@ impl Link {
         self.settings.interface_name.as_ref().unwrap_or(&self.name)
     }
 
-    /// Says why the host refuses the link under the grants that [cover](covering) it, if it does.
+    /// Says why wasdra refuses the link under the grants that [cover](covering) it, if it does.
     pub fn check(&self, grants: &[&LinkGrant]) -> Result<(), String> {
         if grants.is_empty() {
             return Err(NOT_GRANTED.into());

@@ -69,7 +69,7 @@ pub enum Operation<'a> {
     SetFunctionCount(u32),
 }
 
-/// Reads sysfs on the host's own behalf, whatever the guest may read. An absent file is `None`.
+/// Reads sysfs on wasdra's own behalf, whatever the guest may read. An absent file is `None`.
 pub trait Sysfs {
     /// Why a file could not be read.
     type Error;

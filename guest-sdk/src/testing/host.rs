@@ -13,7 +13,7 @@ use crate::{
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(10);
 
-/// Calls a driver as the host would: with fresh settings each time, the grants that it asks for,
+/// Calls a driver as wasdra would: with fresh settings each time, the grants that it asks for,
 /// and a ledger. The files are those of this thread's [`FakeNode`](super::FakeNode).
 #[derive(Debug)]
 pub struct TestHost<D> {
@@ -39,8 +39,8 @@ struct Run {
 }
 
 impl<D: Setup> TestHost<D> {
-    /// Calls `setup`, which the real host does before the first `discover`. A claim is in use if it was
-    /// prepared under the context's present `boot_id`. Unlike the real host, this one refuses no change
+    /// Calls `setup`, which wasdra does before the first `discover`. A claim is in use if it was
+    /// prepared under the context's present `boot_id`. Unlike wasdra, this refuses no change
     /// for touching such a claim's hardware, so that a test shows what the driver itself does.
     pub fn setup(&self) -> Result<()> {
         let granted = self.description.grants.optional.get("setup").into_iter();

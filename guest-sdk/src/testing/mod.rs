@@ -1,7 +1,7 @@
 //! Native unit tests for a guest, with plain `cargo test`.
 //!
 //! [`FakeNode`] is a made-up file tree that [`node`](crate::node) reads and changes. Each thread,
-//! and so each test, has its own. [`TestHost`] calls a driver as the host would, and holds its file
+//! and so each test, has its own. [`TestHost`] calls a driver as wasdra would, and holds its file
 //! operations to the grants that it asks for. It judges and applies pinnings and
 //! links too. Its other edits and its devices are not judged: `wasdra check` does that, with the real
 //! host. The [crate's front page](crate) has an example.
@@ -27,7 +27,7 @@ pub use tree::FakeNode;
 
 use crate::{Policy, Result, Value, settings};
 
-/// Makes a policy and configures it at time zero, as the host does on loading it.
+/// Makes a policy and configures it at time zero, as wasdra does on loading it.
 pub fn policy<P: Policy>(settings: Value) -> Result<P> {
     let settings = settings::from_value(&settings)?;
     P::describe(&settings)?;

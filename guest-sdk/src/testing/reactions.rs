@@ -78,7 +78,7 @@ impl reactions::Tree for Tree {
     }
 }
 
-/// The error that the host would give for a write to `path`.
+/// The error that wasdra would give for a write to `path`.
 pub fn file_error(path: &str, failure: Failure) -> FileError {
     let errno = match failure {
         Failure::Kernel(errno) => errno,

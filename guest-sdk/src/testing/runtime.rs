@@ -24,7 +24,7 @@ struct Applied {
 }
 
 impl Runtime {
-    /// Judges the answer as the host does, and then acts as if the claim's pod had started.
+    /// Judges the answer as wasdra does, and then acts as if the claim's pod had started.
     pub fn apply(&mut self, claim: &Claim, prepared: &Prepared, grants: &Grants) -> Result<()> {
         let edits = prepared.all_edits();
         let of_devices = (prepared.devices.iter())
