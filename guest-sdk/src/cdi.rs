@@ -21,8 +21,8 @@ use crate::testing::cdi as import;
 use crate::wasm::cdi as import;
 use crate::{Error, Grants, Result};
 
-/// The node's specs of a [granted](Grants::cdi_kind) kind, as the container runtime sees them. The
-/// host calls `discover` again when one changes.
+/// The node's specs of a [granted](Grants::cdi_kind) kind, as the container runtime sees them.
+/// wasdra calls `discover` again when one changes.
 pub fn specs(kind: &str) -> FileResult<Specs> {
     import::specs(kind)
 }

@@ -128,8 +128,8 @@ impl Pool {
         self
     }
 
-    /// Shares the pool among all nodes. `wasdra publish` publishes shared pools, and each node's
-    /// host prepares their devices.
+    /// Shares the pool among all nodes. `wasdra publish` publishes shared pools, and wasdra on
+    /// each node prepares their devices.
     pub fn on_all_nodes(self) -> Self {
         self.field("allNodes", true)
     }

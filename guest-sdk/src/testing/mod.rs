@@ -3,8 +3,8 @@
 //! [`FakeNode`] is a made-up file tree that [`node`](crate::node) reads and changes. Each thread,
 //! and so each test, has its own. [`TestHost`] calls a driver as wasdra would, and holds its file
 //! operations to the grants that it asks for. It judges and applies pinnings and
-//! links too. Its other edits and its devices are not judged: `wasdra check` does that, with the real
-//! host. The [crate's front page](crate) has an example.
+//! links too. Its other edits and its devices are not judged: `wasdra check` does that, in the real
+//! runtime. The [crate's front page](crate) has an example.
 
 pub(crate) mod cdi;
 pub(crate) mod cluster;

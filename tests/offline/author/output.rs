@@ -45,7 +45,7 @@ fn junit_has_a_case_for_each_check_and_keeps_a_guests_words_as_text() {
         assert!(xml.contains(words), "{words} is not in {xml}");
     }
     assert_eq!(xml.matches("</testcase>").count(), 18);
-    assert!(fail(check().arg("--junit").arg(file.join("below"))).contains("check --junit"));
+    assert!(fail(check().arg("--junit").arg(file.join("below"))).contains("(--junit)"));
 }
 
 #[test]
