@@ -1,6 +1,6 @@
 //! The CDI specs that vendors' own tools write, such as `nvidia-ctk cdi generate`.
 //!
-//! A guest that uses this module needs a host that has `wasdra:cdi`.
+//! A guest that uses this module needs a wasdra release that has `wasdra:cdi`.
 //!
 //! ```
 //! # use wasdra_sdk::{cdi, prelude::*, testing::FakeNode};
@@ -21,13 +21,13 @@ use crate::testing::cdi as import;
 use crate::wasm::cdi as import;
 use crate::{Error, Grants, Result};
 
-/// The node's specs of a [granted](Grants::cdi_kind) kind, as the container runtime sees them. The
-/// host calls `discover` again when one changes.
+/// The node's specs of a [granted](Grants::cdi_kind) kind, as the container runtime sees them.
+/// wasdra calls `discover` again when one changes.
 pub fn specs(kind: &str) -> FileResult<Specs> {
     import::specs(kind)
 }
 
-/// Refuses a kind that no host would grant.
+/// Refuses a kind that wasdra would never grant.
 pub fn check_kind(kind: &str) -> Result<()> {
     crate::shared::cdi::check_kind(kind).map_err(|why| Error::new(format!("{kind:?} {why}")))
 }

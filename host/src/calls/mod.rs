@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::model::Point;
 pub use gate::{Call, ClaimAnswers, Gate};
-pub use journal::Journal;
+pub use journal::{Journal, MAX_LAST_ERRORS};
 pub use policy::LoadedPolicy;
 pub use record::*;
 pub use rules::rule_warning;
@@ -124,7 +124,7 @@ impl Faults {
     pub fn check_allowed(&self) -> Result<()> {
         ensure!(
             self.is_allowed(),
-            "faults are off on this host: start it with --allow-faults (or --policy)"
+            "faults are off in this wasdra process: start it with --allow-faults (or --policy)"
         );
         Ok(())
     }

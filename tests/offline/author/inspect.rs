@@ -152,3 +152,36 @@ fn slices_that_no_version_takes_are_an_error_and_the_guests_notes_are_shown() {
     let output = slices(json!({"discover": [{"say": "one is left out"}]})).output();
     assert_eq!(output.unwrap().stderr, b"note: one is left out\n");
 }
+
+#[test]
+fn a_missing_node_root_is_named_as_such() {
+    let root = tree(&[]);
+    let missing = root.path().join("missing");
+    let refusal = fail(&mut author("inspect", "builtin:sim", &json!({}), &missing));
+    assert!(refusal.contains("cannot open the node root"), "{refusal}");
+    assert!(refusal.contains("missing (--host-root): "), "{refusal}");
+}
+
+#[test]
+fn the_values_start_in_one_column() {
+    let text = succeed(wasdra().args(["inspect", "builtin:sim"]));
+    for line in [
+        "Module:          builtin:sim\n",
+        "Suggested name:  sim.wasdra.local\n",
+    ] {
+        assert!(text.contains(line), "{text}");
+    }
+}
+
+#[test]
+fn check_says_where_a_driver_name_that_was_not_given_comes_from() {
+    let root = tree(&[]);
+    let check = || author("check", "builtin:sim", &json!({"count": 1}), root.path());
+    let text = succeed(&mut check());
+    let chosen = "a driver named sim.wasdra.local, as the guest suggests";
+    assert!(text.contains(chosen), "{text}");
+    let text = succeed(check().args(["--driver-name", "a.example.com"]));
+    assert!(!text.contains("a driver named"), "{text}");
+    let help = succeed(wasdra().args(["check", "--help"]));
+    assert!(help.contains("the name that the guest suggests"), "{help}");
+}

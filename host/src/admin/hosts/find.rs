@@ -51,7 +51,9 @@ impl Hosts {
                 topology: false,
             };
             let status: Value = socket.ask(&status).await?;
-            let node = status["node"].as_str().context("the host named no node")?;
+            let node = status["node"]
+                .as_str()
+                .context("the wasdra process named no node")?;
             hosts.links.push(Link::new(route, vec![node.into()]));
         }
         Ok(hosts)
@@ -60,12 +62,17 @@ impl Hosts {
     /// The nodes of every pod that `search` finds.
     pub async fn in_cluster(cluster: Cluster, search: &PodSearch, pace: Pace) -> Result<Self> {
         let PodSearch { namespace, labels } = search;
-        let pods = (cluster.host_pods(namespace.as_deref(), labels.as_str()).await).context(
-            "cannot find the wasdra pods (without rights in all namespaces, give --wasdra-namespace)",
-        )?;
+        let failure = match namespace {
+            Some(name) => format!("cannot find the wasdra pods in {}", quoted(name)),
+            None => "cannot find the wasdra pods (without rights in all namespaces, give --wasdra-namespace)".into(),
+        };
+        let pods = (cluster
+            .host_pods(namespace.as_deref(), labels.as_str())
+            .await)
+            .context(failure)?;
         ensure!(
             !pods.is_empty(),
-            "no pod with the labels {labels} runs wasdra in {}; install the chart, or give --pod-selector",
+            "no pod with the labels {labels} runs wasdra in {}; is the chart installed, and does --pod-selector match its pods?",
             namespace
                 .as_ref()
                 .map_or("any namespace".into(), |name| quoted(name))

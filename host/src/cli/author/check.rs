@@ -47,7 +47,7 @@ pub struct CheckFlags {
     #[arg(long, env = "WASDRA_MAX_DEVICES", value_name = "COUNT", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
     max_devices: u32,
 
-    /// Let the guest change the host root itself, not a copy of it
+    /// Let the guest change the node root (--host-root) itself, not a copy of it
     #[arg(long, env = "WASDRA_WRITE_TO_NODE")]
     write_to_node: bool,
 
@@ -74,7 +74,8 @@ pub async fn run(subject: SubjectArgs, flags: CheckFlags, format: Format) -> Res
         show_progress,
     };
     // The file is made first, so that a bad path costs no run and no older result stays in it.
-    let cannot_write = |path: &PathBuf| format!("cannot write {}; check --junit", path.display());
+    let cannot_write =
+        |path: &PathBuf| format!("cannot write the JUnit file {} (--junit)", path.display());
     let junit = (flags.junit.as_ref())
         .map(|path| File::create(path).with_context(|| cannot_write(path)))
         .transpose()?;

@@ -63,7 +63,7 @@ pub const WARNINGS: [&str; 5] = [
 
 const LOAD: Check = Check {
     name: "load",
-    advice: "Build the guest against this host's WIT, and give it settings that it accepts with --settings.",
+    advice: "The guest must be built against the WIT of this wasdra release, and must accept its settings.",
 };
 
 /// Runs every check that applies to the guest. An error means that they could not be run.
@@ -75,11 +75,13 @@ pub async fn check(subject: &Subject, options: &CheckOptions) -> Result<Report> 
     );
     let mut report = Report::new(&subject.module.origin, options);
     let summary = |loaded: &DescribedGuest| {
+        let name = subject.chosen_name(loaded).map(|name| format!(" {name}"));
         format!(
-            "{} {}, a {}",
+            "{} {}, a {}{}",
             loaded.description.name,
             loaded.description.version,
-            loaded.compiled.world()
+            loaded.compiled.world(),
+            name.unwrap_or_default()
         )
     };
     if let Some(loaded) = report.run_and_keep(&LOAD, subject.load(), summary).await {
