@@ -75,7 +75,7 @@ pub mod wasdra {
             }
             impl ::core::error::Error for ReadError {}
             #[allow(unused_unsafe, clippy::all)]
-            /// Gives the specs of one kind, such as `nvidia.com/gpu`. The host calls `discover` again when
+            /// Gives the specs of one kind, such as `nvidia.com/gpu`. wasdra calls `discover` again when
             /// a file in either folder changes, for every guest that has a `cdi` grant.
             #[allow(async_fn_in_trait)]
             pub fn read(kind: &str) -> ::core::result::Result<Listing, ReadError> {

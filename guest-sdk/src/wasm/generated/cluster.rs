@@ -4,7 +4,7 @@
 #[allow(dead_code, clippy::all)]
 pub mod wasdra {
     pub mod cluster {
-        /// What the host knows of the cluster. Once a driver has called one of these functions, a change in
+        /// What wasdra knows of the cluster. Once a driver has called one of these functions, a change in
         /// its answer leads to a new `discover`.
         #[allow(dead_code, async_fn_in_trait, unused_imports, clippy::all)]
         pub mod facts {
@@ -165,8 +165,8 @@ pub mod wasdra {
             #[allow(unused_unsafe, clippy::all)]
             /// What the API server supports, as a JSON object. It needs no grant. More keys may be added.
             /// - `major` and `minor`: the version of Kubernetes, as numbers.
-            /// - `features`: for each feature gate of ResourceSlices that the host knows about, such as
-            ///   `DRAPartitionableDevices`, whether the server keeps its fields. The host knows only once
+            /// - `features`: for each feature gate of ResourceSlices that wasdra knows about, such as
+            ///   `DRAPartitionableDevices`, whether the server keeps its fields. wasdra knows only once
             ///   it has tried to publish such a field.
             #[allow(async_fn_in_trait)]
             pub fn api_support() -> ::core::result::Result<_rt::String, FactError> {

@@ -5,7 +5,7 @@
 #[allow(dead_code, clippy::all)]
 pub mod wasdra {
     pub mod guest {
-        /// Writes to the host's log.
+        /// Writes to wasdra's log.
         #[allow(dead_code, async_fn_in_trait, unused_imports, clippy::all)]
         pub mod log {
             #[used]
@@ -84,9 +84,9 @@ pub mod wasdra {
             pub struct Error {
                 /// Shown to the operator, and for `prepare` in the pod's events.
                 pub message: _rt::String,
-                /// Whether trying again soon may help. If so the host does, within the kubelet's deadline.
+                /// Whether trying again soon may help. If so wasdra does, within the kubelet's deadline.
                 pub retry: bool,
-                /// The setting at fault, such as `devices[0].name`. The host turns it into a file and line.
+                /// The setting at fault, such as `devices[0].name`. wasdra turns it into a file and line.
                 pub field: ::core::option::Option<_rt::String>,
             }
             impl ::core::fmt::Debug for Error {

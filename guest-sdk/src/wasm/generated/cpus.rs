@@ -5,7 +5,7 @@
 pub mod wasdra {
     pub mod cpus {
         /// Pins a claim's containers to CPUs, under the `cpus` grant. Each entry of the grant is a list of
-        /// CPUs as the kernel writes it, such as `2-7,10`. The host applies the pinning through the container
+        /// CPUs as the kernel writes it, such as `2-7,10`. wasdra applies the pinning through the container
         /// runtime's NRI. The device plugin API cannot carry it.
         #[allow(dead_code, async_fn_in_trait, unused_imports, clippy::all)]
         pub mod pinning {
@@ -19,7 +19,7 @@ pub mod wasdra {
                 pub cpus: _rt::Vec<u32>,
                 /// The NUMA nodes from which the containers get memory. Empty means all of them.
                 pub memory_nodes: _rt::Vec<u32>,
-                /// Whether all other containers on the node are kept off these CPUs. The host refuses a
+                /// Whether all other containers on the node are kept off these CPUs. wasdra refuses a
                 /// claim that would leave them none, or that wants a CPU which another has exclusively.
                 pub exclusive: bool,
             }
@@ -38,7 +38,7 @@ pub mod wasdra {
             #[allow(unused_unsafe, clippy::all)]
             /// Adds to the answer that the running `prepare` will return: for the containers that use the
             /// device at this position in the claim, or with no position for those that use any. A container
-            /// with several sets runs on all of their CPUs. The host checks the sets together with the answer.
+            /// with several sets runs on all of their CPUs. wasdra checks the sets together with the answer.
             #[allow(async_fn_in_trait)]
             pub fn pin(
                 device: ::core::option::Option<u32>,

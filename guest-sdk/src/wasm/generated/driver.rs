@@ -1019,7 +1019,7 @@ pub mod wasdra {
                 /// Under the device plugin API, how many containers may use the device at once.
                 pub replicas: u32,
                 pub numa_nodes: _rt::Vec<u32>,
-                /// Node-wide names, such as device paths, of what this device uses exclusively. The host
+                /// Node-wide names, such as device paths, of what this device uses exclusively. wasdra
                 /// refuses to offer one through both APIs.
                 pub hardware: _rt::Vec<_rt::String>,
                 /// Whatever `prepare` depends on. When that of a held device changes, `prepare` runs again,
@@ -1078,7 +1078,7 @@ pub mod wasdra {
                 pub labels: _rt::Vec<(_rt::String, _rt::String)>,
                 /// Why something was left out, for the operator.
                 pub notes: _rt::Vec<_rt::String>,
-                /// Granted folders or files in which a change makes the host call `discover` again.
+                /// Granted folders or files in which a change makes wasdra call `discover` again.
                 pub watch: _rt::Vec<_rt::String>,
                 /// Call `discover` again after this long in any case.
                 pub rescan_ms: ::core::option::Option<u64>,
@@ -1392,7 +1392,7 @@ pub mod wasdra {
                 }
             }
         }
-        /// The host's durable record of claims.
+        /// wasdra's durable record of claims.
         #[allow(dead_code, async_fn_in_trait, unused_imports, clippy::all)]
         pub mod ledger {
             #[used]
@@ -5655,7 +5655,7 @@ pub mod exports {
                         selection: Selection,
                     ) -> ::core::result::Result<_rt::Vec<u32>, Error>;
                     /// Makes the claim's devices ready. If a first attempt fails after a change to the node,
-                    /// the host calls `unprepare` before any other attempt.
+                    /// wasdra calls `unprepare` before any other attempt.
                     #[allow(async_fn_in_trait)]
                     fn prepare(
                         context: Context,

@@ -56,7 +56,7 @@ pub mod wasdra {
             ///
             /// A method under `changes` counts as a change to the node, so only `prepare` and
             /// `unprepare` may call it.
-            /// The host waits for `timeout-ms` at most, and never for more than nine tenths of the time
+            /// wasdra waits for `timeout-ms` at most, and never for more than nine tenths of the time
             /// that the guest's own call has left.
             #[allow(async_fn_in_trait)]
             pub fn call(

@@ -4,7 +4,7 @@
 #[allow(dead_code, clippy::all)]
 pub mod wasdra {
     pub mod links {
-        /// Moves the node's network links into pods, under the `links` grant. The host moves a link when the
+        /// Moves the node's network links into pods, under the `links` grant. wasdra moves a link when the
         /// pod's sandbox starts, and gives it back with its old name and settings when the pod ends. The
         /// device plugin API cannot carry it.
         ///
@@ -69,7 +69,7 @@ pub mod wasdra {
             }
             #[allow(unused_unsafe, clippy::all)]
             /// Adds to the answer that the running `prepare` will return: for the device at this position in
-            /// the claim, or with no position for the whole claim. The host checks the link together with
+            /// the claim, or with no position for the whole claim. wasdra checks the link together with
             /// the answer. While a pod has it, the link is missing from the node's `/sys/class/net`.
             #[allow(async_fn_in_trait)]
             pub fn attach(
@@ -304,7 +304,7 @@ pub mod wasdra {
                 }
             }
             #[allow(unused_unsafe, clippy::all)]
-            /// For each name, why the host would refuse to move that link now, or nothing if it would not.
+            /// For each name, why wasdra would refuse to move that link now, or nothing if it would not.
             /// The link that carries the node's default route is one that it never moves.
             #[allow(async_fn_in_trait)]
             pub fn obstacles(

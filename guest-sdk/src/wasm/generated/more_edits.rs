@@ -98,7 +98,7 @@ pub mod wasdra {
             #[allow(unused_unsafe, clippy::all)]
             /// Adds to the edits that the running `prepare` will return: to those of the device at this
             /// position in the claim, or with no position to the claim's own. Call it at most once for each.
-            /// The host checks the additions together with the answer.
+            /// wasdra checks the additions together with the answer.
             #[allow(async_fn_in_trait)]
             pub fn attach(
                 device: ::core::option::Option<u32>,

@@ -8,7 +8,7 @@ use crate::wasm::wit::node as __with_name0;
 pub mod wasdra {
     pub mod pci {
         /// Moves PCI functions between kernel drivers, under the `pci` grant. Each function is one write to
-        /// sysfs, which the host makes, so the guest needs no `write` grant. They change the node, and so are
+        /// sysfs, which wasdra makes, so the guest needs no `write` grant. They change the node, and so are
         /// allowed only in `prepare`, `unprepare` and `setup`.
         ///
         /// An address is written as the kernel does, such as `0000:3b:00.0`. An entry of the grant has

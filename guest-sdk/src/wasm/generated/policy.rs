@@ -24,7 +24,7 @@ pub mod exports {
                     pub uid: _rt::String,
                     pub namespace: _rt::String,
                     pub name: _rt::String,
-                    /// The names of its devices, as far as the host knows them.
+                    /// The names of its devices, as far as wasdra knows them.
                     pub devices: _rt::Vec<_rt::String>,
                 }
                 impl ::core::fmt::Debug for ClaimRef {
@@ -94,7 +94,7 @@ pub mod exports {
                             .finish()
                     }
                 }
-                /// One thing for the host to do.
+                /// One thing for wasdra to do.
                 #[derive(Clone)]
                 pub struct Action {
                     /// On a call:
@@ -104,7 +104,7 @@ pub mod exports {
                     /// - `hold`: do nothing yet. The call is decided again when the policy's settings change
                     ///   or after `ask-again-ms`. Other actions in the same decision are ignored.
                     /// - `lose-reply`: do the work, then fail the call.
-                    /// - `crash`: end the host process at once.
+                    /// - `crash`: end the wasdra process at once.
                     /// - `omit-claim`: leave the target claim out of the answer.
                     /// - `extra-claim`: answer for a claim that was not asked about.
                     /// - `bad-cdi-id`: give the target claim a CDI ID that does not resolve.
@@ -114,7 +114,7 @@ pub mod exports {
                     /// - `vanish`: stop offering the target.
                     /// - `taint`: add the taint in `message`, written `key[=value]:Effect`.
                     ///
-                    /// An effect that the host does not know is logged and ignored.
+                    /// An effect that wasdra does not know is logged and ignored.
                     pub effect: _rt::String,
                     /// A position in the event's `claims`, or on `device` in its `devices`. Absent means all.
                     pub target: ::core::option::Option<u32>,

@@ -14,7 +14,7 @@ pub mod wasdra {
             /// Says that the error which this call is about to return means "not finished", with its message
             /// as the reason. It has no effect if the call succeeds or traps.
             ///
-            /// After `prepare`, the host undoes nothing and keeps the claim's devices held. It calls `prepare`
+            /// After `prepare`, wasdra undoes nothing and keeps the claim's devices held. It calls `prepare`
             /// again with the state last saved and with `not-finished` as the reason for the repeat: soon,
             /// and then at each of the kubelet's attempts. After any other call it has the effect of `retry`.
             #[allow(async_fn_in_trait)]

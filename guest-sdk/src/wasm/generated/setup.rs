@@ -11,7 +11,7 @@ use crate::wasm::wit::device_types as __with_name1;
 #[allow(dead_code, clippy::all)]
 pub mod wasdra {
     pub mod setup {
-        /// Imported by a driver that exports `setup`. A host that would never call the export lacks this
+        /// Imported by a driver that exports `setup`. A wasdra release that would never call the export lacks this
         /// import too, and so refuses the driver.
         #[allow(dead_code, async_fn_in_trait, unused_imports, clippy::all)]
         pub mod holders {
@@ -767,7 +767,7 @@ pub mod exports {
                     ///
                     /// It may change the paths in the `setup` grant, and not those in `write`. No `prepare` or
                     /// `unprepare` of the driver runs meanwhile. It must leave the devices of the claims in use
-                    /// alone, and the host refuses the changes that it can trace to their `hardware`.
+                    /// alone, and wasdra refuses the changes that it can trace to their `hardware`.
                     #[allow(async_fn_in_trait)]
                     fn setup(context: Context) -> ::core::result::Result<(), Error>;
                 }

@@ -8,7 +8,7 @@ pub mod exports {
         pub mod validate {
             /// Lets a driver refuse a claim's parameters before any pod depends on them.
             ///
-            /// A host may never call this, and one that lacks the interface still runs the guest. So `prepare`
+            /// wasdra may never call this, and a release that lacks the interface still runs the guest. So `prepare`
             /// must refuse bad parameters too.
             #[allow(dead_code, async_fn_in_trait, unused_imports, clippy::all)]
             pub mod parameters {
