@@ -115,6 +115,10 @@ async fn devices(api: &Api, count: usize) -> Result<()> {
         "  from a wipe until all are back (s)",
         wiped.elapsed().as_secs_f64(),
     );
+    print(
+        "  peak memory through all that (MB)",
+        running.megabytes("VmHWM")?,
+    );
     drop(running);
     api.wipe(&driver).await
 }

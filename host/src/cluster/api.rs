@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::{Method, Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
@@ -144,6 +145,11 @@ impl Cluster {
         self.request(Method::GET, path, None).await
     }
 
+    pub(super) async fn get_as<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        self.exchange(Media::usual(&Method::GET, path), Method::GET, path, None)
+            .await
+    }
+
     /// Sends one request and reads its whole answer.
     pub(super) async fn request(
         &self,
@@ -162,6 +168,16 @@ impl Cluster {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Value, ApiError> {
+        self.exchange(media, method, path, body).await
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        media: Media,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<T, ApiError> {
         let exchange = || async {
             let response = self.open_as(media, method.clone(), path, body).await?;
             serde_json::from_slice(&read(response.into_body()).await?).map_err(ApiError::no_answer)

@@ -27,16 +27,9 @@ impl Catalog {
         let failed = format!("{} failed to discover its devices", guest.origin);
         let discover = async {
             let turn = guest.discovery_runner.turn().await?;
-            let mut inventory = guest.calls.discover(turn, claims).await?;
+            let inventory = guest.calls.discover(turn, claims).await?;
             blocking(move || {
                 check_inventory(&inventory)?;
-                if guest.packs_devices {
-                    let devices = inventory
-                        .pools
-                        .iter_mut()
-                        .flat_map(|pool| &mut pool.devices);
-                    devices.for_each(|device| Arc::make_mut(device).published.pack());
-                }
                 let devices = inventory.devices().map(|(id, device)| (id, device.clone()));
                 Ok(Arc::new(Self {
                     guest,

@@ -37,8 +37,6 @@ pub struct LoadedGuest {
     pub runner: Runner,
     /// A queue of its own, so that discovery does not wait behind a burst of prepares.
     pub(super) discovery_runner: Runner,
-    /// Whether its devices are kept as text, which takes less memory and more time.
-    pub(super) packs_devices: bool,
 }
 
 impl LoadedGuest {
@@ -137,7 +135,6 @@ impl LoadedGuest {
         );
         Ok(Self {
             calls,
-            packs_devices: sandbox.is_one_of_many(),
             runner: sandbox.runner(name.as_str(), limits),
             discovery_runner: sandbox.serial_runner(name.as_str(), version.id.as_str(), limits),
             name,

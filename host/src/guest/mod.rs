@@ -79,7 +79,6 @@ pub struct Sandbox {
     queues: Arc<Queues>,
     loader: Arc<Loader>,
     environment: Arc<Environment>,
-    is_one_of_many: bool,
 }
 
 impl Sandbox {
@@ -91,7 +90,6 @@ impl Sandbox {
             loader: Loader::new(&runtime.engine, &options),
             queues: Arc::default(),
             runtime: Arc::new(runtime),
-            is_one_of_many: false,
         }))
     }
 
@@ -138,14 +136,8 @@ impl Sandbox {
         Ok(Arc::new(Self {
             environment: Arc::new(Environment::with(backends)),
             queues: Arc::default(),
-            is_one_of_many: true,
             ..self.clone()
         }))
-    }
-
-    /// Whether this sandbox comes from [`Self::for_node`].
-    pub fn is_one_of_many(&self) -> bool {
-        self.is_one_of_many
     }
 
     /// A sandbox like this one, whose guests work on a copy of its files.

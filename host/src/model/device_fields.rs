@@ -1,4 +1,4 @@
-//! A device's published fields, which a fleet keeps as text.
+//! A device's published fields, which an inventory keeps as text.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::JsonObject;
 
 /// A JSON object. As a tree, a GPU with its partitions takes some 20 times the bytes of its text, so
-/// the nodes of a fleet [`pack`](Self::pack) their devices.
+/// discovered devices are [`packed`](Self::packed).
 ///
 /// Dereferencing packed fields builds the tree and keeps it. Code that goes through all of a node's
 /// devices calls [`read`](Self::read) or [`field`](Self::field) instead.
@@ -24,9 +24,17 @@ pub struct DeviceFields {
 }
 
 impl DeviceFields {
-    pub fn pack(&mut self) {
-        if let Some(tree) = self.tree.take() {
-            self.packed = Some(Value::Object(tree).to_string().as_str().into());
+    pub fn packed(tree: JsonObject) -> Self {
+        Self {
+            packed: Some(Value::Object(tree).to_string().as_str().into()),
+            tree: OnceLock::new(),
+        }
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
+        match &self.packed {
+            Some(text) => Cow::Borrowed(text),
+            None => Cow::Owned(Value::Object(self.read().into_owned()).to_string()),
         }
     }
 
@@ -103,8 +111,8 @@ mod tests {
     fn packed_fields_read_compare_and_change_as_a_tree_does() {
         let object = json!({"a\"b": {"c": [1, null]}, "d": true});
         let tree: DeviceFields = serde_json::from_value(object.clone()).unwrap();
-        let mut packed = tree.clone();
-        packed.pack();
+        let packed = DeviceFields::packed((*tree).clone());
+        assert_eq!(packed.text(), tree.text());
         assert_eq!((&packed, json!(packed)), (&tree, object));
         for name in ["a\"b", "absent"] {
             assert_eq!(packed.field(name), tree.field(name));

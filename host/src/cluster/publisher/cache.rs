@@ -9,6 +9,8 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use http::Method;
 use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio_util::codec::{Decoder, LinesCodec};
 
@@ -16,7 +18,7 @@ use super::OwnedSlices;
 use crate::cluster::api::{ApiError, escaped};
 use crate::cluster::discovery::ServerVersions;
 use crate::cluster::fleet::RELISTED;
-use crate::cluster::slices::{FieldSupport, Step, StoredSlice, to_wire};
+use crate::cluster::slices::{FieldSupport, ReceivedSlice, Step, StoredSlice, to_wire};
 use crate::cluster::{Cluster, text};
 use crate::os::backoff::jittered;
 
@@ -37,6 +39,16 @@ pub struct SliceCache {
     deleted: HashSet<String>,
     resource_version: String,
     events: Option<BoxStream<'static, Result<Value, ApiError>>>,
+}
+
+/// The slices stay text until they are read one by one.
+#[derive(Deserialize)]
+struct SliceList {
+    #[serde(default)]
+    metadata: Value,
+    /// An empty list may be null, but must not be absent.
+    #[serde(deserialize_with = "Option::deserialize")]
+    items: Option<Vec<Box<RawValue>>>,
 }
 
 /// What a watch's event means for the publisher.
@@ -93,15 +105,13 @@ impl SliceCache {
         };
         let mut cache = Self::empty(owned, served);
         let path = format!("resourceslices?fieldSelector={}", cache.selector);
-        let mut list = owned.cluster.get(&served.version.path(&path)).await?;
-        text(&list["metadata"]["resourceVersion"]).clone_into(&mut cache.resource_version);
-        let Some(objects) = list.get_mut("items") else {
-            return Err(ApiError::NoAnswer("it sent no list of slices".into()));
-        };
-        for object in objects.as_array_mut().into_iter().flatten() {
-            let slice = StoredSlice::from_wire(object.take());
+        let list: SliceList = owned.cluster.get_as(&served.version.path(&path)).await?;
+        text(&list.metadata["resourceVersion"]).clone_into(&mut cache.resource_version);
+        for object in list.items.into_iter().flatten() {
+            let object = serde_json::from_str(object.get()).map_err(ApiError::no_answer)?;
+            let slice = ReceivedSlice::from_wire(object);
             cache.support.note_stored(&slice.spec);
-            cache.insert(slice);
+            cache.insert(slice.into_stored());
             tokio::task::yield_now().await;
         }
         Ok(cache)
@@ -111,11 +121,9 @@ impl SliceCache {
         self.slices.values().cloned().collect()
     }
 
-    /// Frees what a fleet need not keep. Call it only when every slice is as it should be.
-    pub fn keep_only_layout(&mut self) {
-        if self.cluster.informers.is_some() {
-            (self.slices.values_mut()).for_each(|slice| Arc::make_mut(slice).keep_only_layout());
-        }
+    /// Call it only when every slice is as it should be.
+    pub fn mark_verified(&mut self) {
+        (self.slices.values_mut()).for_each(|slice| Arc::make_mut(slice).mark_verified());
     }
 
     pub fn slice_count(&self) -> usize {
@@ -130,7 +138,7 @@ impl SliceCache {
             Some(object) if !self.support.keeps_all(&object["spec"]) => {
                 match self.send(step, "?dryRun=All").await {
                     Ok(stored) => Ok(self.support.learn(&object["spec"], &stored.spec)),
-                    Err(error) => self.blame_dropped_fields(object, error),
+                    Err(error) => self.blame_dropped_fields(&object, error),
                 }
             }
             _ => Ok(false),
@@ -150,15 +158,11 @@ impl SliceCache {
             return Ok(false);
         };
         let stored = match result {
-            Ok(stored) => StoredSlice {
-                as_written: true,
-                ..stored
-            },
-            Err(error) => return self.blame_dropped_fields(object, error),
+            Ok(stored) => stored,
+            Err(error) => return self.blame_dropped_fields(&object, error),
         };
         let dropped = self.support.learn(&object["spec"], &stored.spec);
-
-        self.insert(stored);
+        self.insert(stored.into_verified());
         Ok(dropped)
     }
 
@@ -205,7 +209,7 @@ impl SliceCache {
                 false => Err(ApiError::missed_events()),
             };
         }
-        let slice = StoredSlice::from_wire(object);
+        let slice = ReceivedSlice::from_wire(object).into_stored();
         slice
             .resource_version()
             .clone_into(&mut self.resource_version);
@@ -241,16 +245,16 @@ impl SliceCache {
         self.slices.insert(slice.name().to_owned(), Arc::new(slice));
     }
 
-    async fn send(&mut self, step: &Step, query: &str) -> Result<StoredSlice, ApiError> {
+    async fn send(&mut self, step: &Step, query: &str) -> Result<ReceivedSlice, ApiError> {
         let version = self.served.version;
         let named = format!("resourceslices/{}{query}", escaped(step.name()));
         let (method, path, body) = match step {
-            Step::Create(object) => (
+            Step::Create(slice) => (
                 Method::POST,
                 format!("resourceslices{query}"),
-                to_wire(object, version),
+                to_wire(slice.object(), version),
             ),
-            Step::Update(object) => (Method::PUT, named, to_wire(object, version)),
+            Step::Update(slice) => (Method::PUT, named, to_wire(slice.object(), version)),
             Step::Delete(slice) => {
                 let unchanged =
                     json!({"uid": slice.uid(), "resourceVersion": slice.resource_version()});
@@ -261,7 +265,7 @@ impl SliceCache {
             .cluster
             .request(method, &version.path(&path), Some(&body))
             .await?;
-        Ok(StoredSlice::from_wire(answer))
+        Ok(ReceivedSlice::from_wire(answer))
     }
 }
 

@@ -160,7 +160,7 @@ impl Reconciler {
         self.reporter
             .progress(plan.refused.is_empty(), cache.slice_count());
         if plan.refused.is_empty() {
-            cache.keep_only_layout();
+            cache.mark_verified();
         }
         if !plan.refused.is_empty() {
             self.reporter.failed(plan.refused.join("; "), true);

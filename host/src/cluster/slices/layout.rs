@@ -9,13 +9,34 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::limits::{SliceLimits, SliceUsage};
+use super::object::Packed;
 use crate::cluster::{items, text};
 use crate::model::JsonObject;
 use crate::model::text::quoted;
 
-/// A pool's devices and counter sets, as JSON.
+/// A device as it is to be published, with what decides its place.
+pub struct OfferedDevice {
+    pub name: String,
+    pub json: Packed,
+    load: SliceUsage,
+    counter_sets: Vec<String>,
+}
+
+impl OfferedDevice {
+    pub fn new(device: &Value) -> Self {
+        let consumptions = items(&device["consumesCounters"]).iter();
+        Self {
+            name: name(device).to_owned(),
+            json: Packed::new(device),
+            load: SliceUsage::of_device(device),
+            counter_sets: (consumptions.map(|one| text(&one["counterSet"]).to_owned())).collect(),
+        }
+    }
+}
+
+/// A pool's devices and counter sets.
 pub struct PoolContents {
-    pub devices: Vec<Value>,
+    pub devices: Vec<OfferedDevice>,
     pub counter_sets: Vec<Value>,
     /// Where nodes are selected slice by slice: the fields that do it for each device. Else empty.
     pub node_selections: Vec<JsonObject>,
@@ -57,7 +78,7 @@ impl SliceMembers {
     }
 
     fn place(&self, contents: &PoolContents, places: &CurrentLayout) -> Option<usize> {
-        let device = |&at: &usize| places.devices.get(name(&contents.devices[at]));
+        let device = |&at: &usize| places.devices.get(contents.devices[at].name.as_str());
         let set = |&at: &usize| places.counter_sets.get(name(&contents.counter_sets[at]));
         let of_devices = self.devices.iter().find_map(device);
         of_devices
@@ -138,7 +159,7 @@ fn inseparable_units(contents: &PoolContents, limits: SliceLimits) -> Vec<SliceM
         .map(|(at, device)| SliceMembers {
             devices: vec![at],
             counter_sets: vec![],
-            load: SliceUsage::of_device(device),
+            load: device.load,
         });
     if !limits.counters_go_with_devices() {
         return sets.chain(devices).collect();
@@ -152,8 +173,8 @@ fn inseparable_units(contents: &PoolContents, limits: SliceLimits) -> Vec<SliceM
         .zip(positions)
         .collect();
     for (mut home, device) in contents.devices.iter().enumerate() {
-        for consumption in items(&device["consumesCounters"]) {
-            let Some(&other) = unit_of_set.get(text(&consumption["counterSet"])) else {
+        for set in &device.counter_sets {
+            let Some(&other) = unit_of_set.get(set.as_str()) else {
                 continue;
             };
             if other == home {

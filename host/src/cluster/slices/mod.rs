@@ -8,14 +8,16 @@ mod object;
 mod offer;
 mod plan;
 mod render;
+mod step;
 #[cfg(test)]
 mod tests;
 
 pub use self::fields::FieldSupport;
 pub use self::gates::{PER_DEVICE_NODES, TAINTS};
-pub use self::object::{StoredSlice, to_wire};
-pub use self::plan::{DesiredState, Plan, Step, plan};
+pub use self::object::{ReceivedSlice, StoredSlice, to_wire};
+pub use self::plan::{DesiredState, Plan, plan};
 pub use self::render::render_slices;
+pub use self::step::Step;
 use crate::model::{NodeName, Pool};
 
 /// The pools that one publisher answers for.

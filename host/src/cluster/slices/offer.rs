@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::gates::{PER_DEVICE_NODES, TAINTS};
-use super::layout::PoolContents;
+use super::layout::{OfferedDevice, PoolContents};
 use super::limits::SliceLimits;
 use super::plan::{DesiredState, Plan};
 use crate::cluster::{items, text};
@@ -40,7 +40,7 @@ pub fn offer(wanted: &DesiredState, pool: &Pool, plan: &mut Plan) -> Result<(Val
             withdrawn.push(&**device);
             continue;
         };
-        contents.devices.push(json);
+        contents.devices.push(OfferedDevice::new(&json));
         (contents.node_selections).extend(selects_by_slice.then(|| node_selection(device)));
     }
     if selects_by_slice {
@@ -105,7 +105,7 @@ fn keep_counters(
     contents: &mut PoolContents,
 ) {
     let offered: HashSet<_> = (contents.devices.iter())
-        .map(|device| text(&device["name"]))
+        .map(|device| device.name.as_str())
         .collect();
     let absent = match wanted.held {
         Some(held) => (held.iter())
@@ -138,7 +138,8 @@ fn keep_counters(
 /// The fields of a slice that select the same nodes as the device's own do. `nodeName` is not among
 /// them, since it would make the slice that node's, for its kubelet to delete.
 fn node_selection(device: &Device) -> JsonObject {
-    let field = |name| device.published.get(name).filter(|value| !value.is_null());
+    let published = device.published.read();
+    let field = |name| published.get(name).filter(|value| !value.is_null());
     let (key, value) = match (field("nodeName"), field("nodeSelector")) {
         (Some(node), _) => {
             let is_node = json!({"key": "metadata.name", "operator": "In", "values": [node]});
@@ -174,7 +175,7 @@ fn group_by_nodes(
     }
     (contents.devices, contents.node_selections) = groups.into_iter().flatten().unzip();
     let names = left_out.iter().flatten();
-    let names: Vec<_> = names.map(|(device, _)| text(&device["name"])).collect();
+    let names: Vec<_> = names.map(|(device, _)| device.name.as_str()).collect();
     (!names.is_empty()).then(|| {
         format!(
             "pool {}: without {PER_DEVICE_NODES}, the same nodes must reach all its devices, so \

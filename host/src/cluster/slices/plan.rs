@@ -1,18 +1,19 @@
 //! Compares the desired slices with the stored ones, and gives the writes that make them equal.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Scope;
-use super::fields::{FieldSupport, normalized, says_the_same};
+use super::fields::{FieldSupport, normalized};
 use super::layout::{CurrentLayout, PoolContents, SliceMembers, lay_out};
 use super::limits::SliceLimits;
-use super::object::{DIGEST_ANNOTATION, StoredSlice, devices_mut};
+use super::object::{DIGEST_ANNOTATION, Packed, StoredSlice};
 use super::offer::offer;
-use crate::cluster::{items, text};
+use super::step::{NewSlice, Step};
+use crate::cluster::items;
 use crate::model::text::quoted;
 use crate::model::{Digest, DriverName, HeldDevices, Inventory, Pool};
 
@@ -29,46 +30,6 @@ pub struct DesiredState<'a> {
     pub node_uid: Option<&'a str>,
     pub minor: u32,
     pub support: &'a FieldSupport,
-}
-
-/// One write.
-#[derive(Debug)]
-pub enum Step {
-    Create(Value),
-    Update(Value),
-    Delete(Arc<StoredSlice>),
-}
-
-impl Step {
-    /// The slice to be written.
-    pub fn object(&self) -> Option<&Value> {
-        match self {
-            Self::Create(object) | Self::Update(object) => Some(object),
-            Self::Delete(_) => None,
-        }
-    }
-
-    pub fn verb(&self) -> &'static str {
-        match self {
-            Self::Create(_) => "create",
-            Self::Update(_) => "update",
-            Self::Delete(_) => "delete",
-        }
-    }
-
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Create(object) | Self::Update(object) => text(&object["metadata"]["name"]),
-            Self::Delete(found) => found.name(),
-        }
-    }
-
-    pub fn pool(&self) -> &str {
-        match self {
-            Self::Create(object) | Self::Update(object) => text(&object["spec"]["pool"]["name"]),
-            Self::Delete(found) => found.pool(),
-        }
-    }
 }
 
 #[derive(Debug, Default)]
@@ -102,7 +63,8 @@ pub fn plan(wanted: &DesiredState, found: &[Arc<StoredSlice>]) -> Plan {
     }
     plan.steps
         .extend(deletions(by_pool.into_values().flatten()));
-    plan.steps.sort_by_key(|step| step.object().is_none());
+    plan.steps
+        .sort_by_key(|step| matches!(step, Step::Delete(_)));
     plan
 }
 
@@ -114,7 +76,7 @@ fn deletions<'a>(slices: impl Iterator<Item = &'a Arc<StoredSlice>>) -> impl Ite
 struct DraftSlice<'a> {
     name: String,
     /// Still without the generation.
-    spec: Value,
+    spec: Packed,
     digest: Digest,
     found: Option<&'a StoredSlice>,
     is_as_found: bool,
@@ -123,7 +85,7 @@ struct DraftSlice<'a> {
 fn plan_pool(
     wanted: &DesiredState,
     pool: &Pool,
-    (mut common, mut contents): (Value, PoolContents),
+    (mut common, contents): (Value, PoolContents),
     found: &[&Arc<StoredSlice>],
 ) -> Result<Vec<Step>> {
     let limits = SliceLimits {
@@ -138,13 +100,13 @@ fn plan_pool(
     for (position, group) in groups.iter().enumerate() {
         let name = format!("{prefix}{position:05}");
         let found = surplus.remove(name.as_str()).map(Arc::as_ref);
-        let spec = take_spec(&common, &mut contents, group);
+        let spec = slice_spec(&common, &contents, group);
         drafts.push(DraftSlice::new(name, spec, found, wanted.node_uid));
     }
     let generation = generation(&drafts, found);
     let writes = drafts
         .into_iter()
-        .filter_map(|draft| draft.into_step(wanted, generation));
+        .filter_map(|draft| draft.into_step(wanted, pool, generation));
     Ok(writes.chain(deletions(surplus.into_values())).collect())
 }
 
@@ -172,13 +134,13 @@ fn generation(drafts: &[DraftSlice], found: &[&Arc<StoredSlice>]) -> i64 {
 
 impl<'a> DraftSlice<'a> {
     fn new(name: String, spec: Value, found: Option<&'a StoredSlice>, owner: Option<&str>) -> Self {
-        let mut content = normalized(spec.clone());
+        let (spec, mut content) = (Packed::new(&spec), normalized(spec));
         let digest = Digest::of(content.to_string());
         let is_as_found = found.is_some_and(|found| {
             content["pool"]["generation"] = found.generation().into();
             found.digest() == digest.as_str()
                 && owner.is_none_or(|uid| found.is_owned_by(uid))
-                && (found.as_written || says_the_same(&found.spec, &content, ""))
+                && !found.was_edited_from(&content)
         });
         Self {
             name,
@@ -189,27 +151,30 @@ impl<'a> DraftSlice<'a> {
         }
     }
 
-    fn into_step(mut self, wanted: &DesiredState, generation: i64) -> Option<Step> {
+    fn into_step(self, wanted: &DesiredState, pool: &Pool, generation: i64) -> Option<Step> {
         if self.is_as_found && self.found?.generation() == generation {
             return None;
         }
-        self.spec["pool"]["generation"] = generation.into();
-        let mut metadata = json!({"name": self.name});
-        if let Some(found) = self.found {
-            keep_taint_times(&mut self.spec, &found.spec);
-            metadata = found.metadata.clone();
-        }
+        let mut metadata = (self.found).map_or_else(
+            || json!({"name": self.name}),
+            |found| found.metadata.clone(),
+        );
         metadata["annotations"][DIGEST_ANNOTATION] = self.digest.as_str().into();
         if let (Some(node), Some(uid)) = (wanted.scope.node(), wanted.node_uid) {
             metadata["ownerReferences"] = json!([
                 {"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid, "controller": true}
             ]);
         }
-        let mut object = json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice"});
-        (object["metadata"], object["spec"]) = (metadata, self.spec);
+        let slice = NewSlice {
+            metadata,
+            pool: pool.name.clone(),
+            generation,
+            spec: self.spec,
+            earlier_taints: (self.found.map(|found| found.taints.clone())).unwrap_or_default(),
+        };
         Some(match self.found {
-            Some(_) => Step::Update(object),
-            None => Step::Create(object),
+            Some(_) => Step::Update(slice),
+            None => Step::Create(slice),
         })
     }
 }
@@ -239,32 +204,23 @@ fn places<'a>(prefix: &str, found: &[&'a Arc<StoredSlice>]) -> CurrentLayout<'a>
         let Some(position) = position.filter(|position: &usize| *position < count) else {
             continue;
         };
-        let placed = |list| {
-            let names = items(&slice.spec[list])
-                .iter()
-                .map(|item| text(&item["name"]));
-            names.map(move |name| (name, position))
-        };
-        places.devices.extend(placed("devices"));
-        places.counter_sets.extend(placed("sharedCounters"));
+        let placed = |names: &'a [String]| names.iter().map(move |name| (name.as_str(), position));
+        places.devices.extend(placed(&slice.devices));
+        places.counter_sets.extend(placed(&slice.counter_sets));
         places.slice_count = count;
     }
     places
 }
 
-fn take_spec(common: &Value, contents: &mut PoolContents, group: &SliceMembers) -> Value {
+fn slice_spec(common: &Value, contents: &PoolContents, group: &SliceMembers) -> Value {
     let mut spec = common.clone();
-    for (field, all, positions) in [
-        ("devices", &mut contents.devices, &group.devices),
-        (
-            "sharedCounters",
-            &mut contents.counter_sets,
-            &group.counter_sets,
-        ),
-    ] {
-        if !positions.is_empty() {
-            spec[field] = positions.iter().map(|&at| all[at].take()).collect();
-        }
+    if !group.devices.is_empty() {
+        let device = |&at: &usize| contents.devices[at].json.unpack();
+        spec["devices"] = group.devices.iter().map(device).collect();
+    }
+    if !group.counter_sets.is_empty() {
+        let set = |&at: &usize| contents.counter_sets[at].clone();
+        spec["sharedCounters"] = group.counter_sets.iter().map(set).collect();
     }
     if let Some(fields) = spec.as_object_mut() {
         fields.extend(contents.node_selection(group).cloned().unwrap_or_default());
@@ -275,32 +231,4 @@ fn take_spec(common: &Value, contents: &mut PoolContents, group: &SliceMembers) 
         }
     }
     spec
-}
-
-/// The server would stamp each taint anew, which restarts the clock of a timed toleration.
-fn keep_taint_times(spec: &mut Value, found: &Value) {
-    let earlier: HashMap<_, _> = (items(&found["devices"]).iter())
-        .map(|device| (text(&device["name"]), items(&device["taints"])))
-        .collect();
-    for device in devices_mut(spec) {
-        let earlier = earlier
-            .get(text(&device["name"]))
-            .copied()
-            .unwrap_or_default();
-        let taints = device.get_mut("taints").and_then(Value::as_array_mut);
-        for taint in taints.into_iter().flatten() {
-            let is_same = |old: &&Value| {
-                ["key", "value", "effect"]
-                    .iter()
-                    .all(|field| text(&old[field]) == text(&taint[field]))
-            };
-            let stamp = earlier
-                .iter()
-                .find(is_same)
-                .and_then(|old| old.get("timeAdded"));
-            if let (Some(stamp), Some(taint)) = (stamp, taint.as_object_mut()) {
-                taint.entry("timeAdded").or_insert_with(|| stamp.clone());
-            }
-        }
-    }
 }

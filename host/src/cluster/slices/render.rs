@@ -99,6 +99,6 @@ fn render_for(
     })
 }
 
-fn objects(plans: &[Plan]) -> impl Iterator<Item = &Value> {
+fn objects(plans: &[Plan]) -> impl Iterator<Item = Value> {
     (plans.iter().flat_map(|plan| &plan.steps)).filter_map(Step::object)
 }

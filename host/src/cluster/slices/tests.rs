@@ -67,13 +67,14 @@ impl World {
             minor: self.minor,
             support: &self.support,
         };
-        let found = self.slices.values().cloned().map(StoredSlice::from_wire);
+        let found = self.slices.values().cloned().map(ReceivedSlice::from_wire);
+        let found = found.map(ReceivedSlice::into_stored);
         plan(&wanted, &found.map(Arc::new).collect::<Vec<_>>())
     }
 
     fn take(&mut self, step: &Step) {
         match step.object() {
-            Some(object) => self.slices.insert(step.name().into(), object.clone()),
+            Some(object) => self.slices.insert(step.name().into(), object),
             None => self.slices.remove(step.name()),
         };
     }
@@ -304,12 +305,12 @@ fn where_taints_are_dropped_an_unhealthy_device_is_withdrawn() {
 #[test]
 fn v1beta1_puts_a_devices_fields_under_basic() {
     let slice = json!({"spec": {"devices": [{"name": "d", "attributes": {"a": {"int": 1}}}]}});
-    let wire = to_wire(&slice, ApiVersion::V1Beta1);
+    let wire = to_wire(slice.clone(), ApiVersion::V1Beta1);
     assert_eq!(
         wire["spec"]["devices"][0]["basic"]["attributes"]["a"]["int"],
         1
     );
-    assert_eq!(StoredSlice::from_wire(wire).spec, slice["spec"]);
+    assert_eq!(ReceivedSlice::from_wire(wire).spec, slice["spec"]);
 }
 
 #[test]

@@ -15,8 +15,8 @@ use crate::guest::capabilities::planned_edits::leave_out_refused;
 use crate::guest::capabilities::{Call, CompiledGrants, Grants, PreparingClaim};
 use crate::model::text::{clipped, one_line, quoted};
 use crate::model::{
-    Device, Health, Inventory, JsonObject, Limits, Pool, Prepared, PreparedDevice, RuntimeEdits,
-    Selection,
+    Device, DeviceFields, Health, Inventory, JsonObject, Limits, Pool, Prepared, PreparedDevice,
+    RuntimeEdits, Selection,
 };
 
 pub const MAX_NOTES: usize = 100;
@@ -43,7 +43,7 @@ pub fn description(answer: types::Description) -> Result<Description> {
     // The first release ignored `extra`, so a guest may have put anything there.
     let extra: Value = serde_json::from_str(&answer.extra).unwrap_or_default();
     let optional = Option::<Grants>::deserialize(&extra["grants"])
-        .context("it asks for a grant that this host does not know")?;
+        .context("it asks for a grant that this wasdra release does not know")?;
     let grants = Grants::requested(&answer.grants, optional.unwrap_or_default());
     CompiledGrants::new(&grants).context("it asks for a malformed grant")?;
     Ok(Description {
@@ -107,11 +107,10 @@ pub fn inventory(
 }
 
 fn device(device: wit::Device, json: &mut JsonReader) -> Result<Device> {
+    let published = (json.object(&device.published))
+        .with_context(|| format!("device {}", quoted(&device.name)))?;
     Ok(Device {
-        published: json
-            .object(&device.published)
-            .with_context(|| format!("device {}", quoted(&device.name)))?
-            .into(),
+        published: DeviceFields::packed(published),
         name: device.name,
         health: match device.health {
             wit::Health::Healthy => Health::Healthy,

@@ -87,7 +87,7 @@ pub fn claim(bound: &BoundClaim) -> wit::Claim {
 fn device(device: &Device) -> wit::Device {
     wit::Device {
         name: device.name.clone(),
-        published: json(&device.published.read()),
+        published: device.published.text().into_owned(),
         health: match device.health {
             Health::Healthy => wit::Health::Healthy,
             Health::Unhealthy => wit::Health::Unhealthy,

@@ -61,7 +61,7 @@ fn check_pool(pool: &Pool) -> Result<()> {
         let name = || format!("device {}", quoted(&device.name));
         ensure!(names.insert(&device.name), "{} appears twice", name());
         ensure!(is_dns_label(&device.name), "{}: name: {LABEL_RULE}", name());
-        device::check(&device.published, &context).with_context(name)?;
+        device::check(&device.published.read(), &context).with_context(name)?;
     }
     Ok(())
 }
