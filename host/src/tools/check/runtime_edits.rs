@@ -6,6 +6,7 @@ use super::direct::{self, DirectClaim};
 use super::driver::DriverUnderTest;
 use super::report::{Check, Report};
 use super::{DescribedGuest, Subject, setup};
+use crate::guest::{FileState, Inspector};
 use crate::model::shared::links::LINKS;
 use crate::tools::rehearsal::NODE_NAME;
 
@@ -57,7 +58,7 @@ async fn while_a_pod_runs(
         .map(|pinning| format!("the CPUs {}", pinning.cpus))
         .collect();
     for link in edits.links.iter().map(|lent| &lent.link) {
-        files.remove(&format!("{LINKS}/{}", link.name))?;
+        take_away(&files, &link.name)?;
         given.push(format!(
             "the link {} as {}",
             link.name,
@@ -79,4 +80,24 @@ async fn while_a_pod_runs(
         true => format!("{id} gives none"),
         false => format!("{id} gives {}, and stays on offer", given.join(" and ")),
     })
+}
+
+/// The kernel hides a link in another namespace from both its class and its device.
+fn take_away(files: &Inspector, name: &str) -> Result<()> {
+    let in_class = format!("{LINKS}/{name}");
+    let address = files.locate(&format!("{in_class}/address"))?;
+    let folder = address.trim_end_matches("/address");
+    if folder != in_class {
+        files.remove(&in_class)?;
+    }
+    remove_all(files, folder)
+}
+
+fn remove_all(files: &Inspector, path: &str) -> Result<()> {
+    if let FileState::Folder { .. } = files.state(path, false)? {
+        for entry in files.entries(path)? {
+            remove_all(files, &entry)?;
+        }
+    }
+    files.remove(path)
 }
