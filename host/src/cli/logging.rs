@@ -13,6 +13,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::model::text::one_line;
 use crate::observe::log::LogQueue;
+use crate::os::progress;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -23,7 +24,7 @@ enum Format {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs")]
 pub struct LogArgs {
-    /// off, error, warn, info, debug or trace [default: info when serving, else error]
+    /// off, error, warn, info, debug or trace [default: info when serving, else errors and progress]
     #[arg(long, global = true, env = "WASDRA_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<LevelFilter>,
 
@@ -55,7 +56,11 @@ impl LogArgs {
         };
         let filter = Targets::new()
             .with_default(libraries)
-            .with_target("wasdra", level);
+            .with_target("wasdra", level)
+            .with_target(
+                progress::LOG_TARGET,
+                self.log_level.unwrap_or(LevelFilter::INFO),
+            );
         let queue = serving.then(|| LogQueue::start(stderr())).transpose()?;
         let output = Output {
             queue: queue.clone(),

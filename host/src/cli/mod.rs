@@ -74,7 +74,6 @@ enum Command {
 
 /// Runs the command named in the process's arguments.
 pub fn main() -> ExitCode {
-    crate::os::heap::share_one_heap();
     let cli = match remote::is_kubectl_plugin() {
         // clap calls the program by its first argument.
         true => Cli::parse_from(
@@ -93,6 +92,13 @@ pub fn main() -> ExitCode {
 }
 
 fn run_to_end(Cli { command, logging }: Cli) -> anyhow::Result<ExitCode> {
+    // The compiler's threads would queue for a shared heap, and its memory goes when it ends.
+    if !matches!(
+        command,
+        Command::Compile(compile::Command::CompileModule { .. })
+    ) {
+        crate::os::heap::share_one_heap();
+    }
     let _log = logging.install(matches!(command, Command::Run(_) | Command::Webhook(_)))?;
     // Guests and files run on blocking threads, so one thread is enough for all the sockets.
     let runtime = tokio::runtime::Builder::new_current_thread()

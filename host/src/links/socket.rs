@@ -87,7 +87,7 @@ pub async fn serve(socket: &Path) -> Result<()> {
         .incoming()
         .for_each_concurrent(MAX_CLIENTS, |client| async {
             if !matches!(timeout(ANSWER_TIME, serve_one(client)).await, Ok(Ok(()))) {
-                tracing::warn!("a host left without its answer");
+                tracing::warn!("a wasdra process left without its answer");
             }
         });
     let sweeps = async {

@@ -5,6 +5,7 @@ pub mod folder;
 pub mod heap;
 pub mod mounts;
 pub mod named_locks;
+pub mod progress;
 pub mod socket;
 pub mod sync;
 pub mod tasks;

@@ -197,7 +197,7 @@ impl NriPlugin {
 
     fn unavailable(&self) -> String {
         format!(
-            "the container runtime's NRI is off or away at {} (switch it on in the runtime's config, or give --nri-socket)",
+            "the container runtime's NRI is off or away at {} (--nri-socket); switch it on in the runtime's config",
             self.socket.display()
         )
     }

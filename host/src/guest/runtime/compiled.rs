@@ -83,7 +83,7 @@ fn world_of(component: &Component) -> Result<(World, String)> {
         };
         if !semver::Version::parse(version).is_ok_and(|theirs| theirs.major == ours.major) {
             bail!(
-                "it was built for version {} of wasdra:guest, and this host runs {ours}",
+                "it was built for version {} of wasdra:guest, and this wasdra release runs {ours}",
                 quoted(version)
             );
         }

@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 use wasmtime::component::Component;
 use wasmtime::{Engine, OutOfMemory};
 
-use super::engine::engine;
+use super::engine::compiling_engine;
 use crate::model::text::{clipped, one_line};
 use crate::model::{Limits, format_size};
 use crate::os::sync::blocking;
@@ -29,6 +29,8 @@ pub const COMPILE_COMMAND: &str = "compile-module";
 
 /// With two, one slow module delays no other. The chart's memory limit counts on this number.
 const MAX_CONCURRENT_COMPILES: usize = 2;
+/// More threads would take cores from the node's pods, and each needs memory of its own.
+const MAX_THREADS: usize = 4;
 /// After a failure that may pass, the next attempt waits this many times as long as the last took.
 const PAUSE_FACTOR: u32 = 10;
 /// The exit code of a compiler that found the module invalid. Its standard error says why.
@@ -149,11 +151,13 @@ impl Compiler {
     }
 
     async fn in_child(&self, program: &Path, wasm: &[u8]) -> Result<Vec<u8>> {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
         // The kernel kills the child when the thread that started it ends, so a short-lived
         // blocking thread must not start it.
         let mut child = tokio::process::Command::new(program)
             .args([COMPILE_COMMAND, &self.limits.compile_memory.to_string()])
             .env_clear()
+            .env("RAYON_NUM_THREADS", threads.min(MAX_THREADS).to_string())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -184,7 +188,7 @@ impl Compiler {
             .into()
         } else if status.signal() == Some(Signal::KILL.as_raw()) {
             anyhow!(
-                "the compiler was killed; if the host's container ran out of memory, raise its \
+                "the compiler was killed; if wasdra's container ran out of memory, raise its \
                  limit or lower --max-compile-memory"
             )
         } else {
@@ -242,7 +246,7 @@ fn lower_limit(resource: Resource, value: u64) -> Result<()> {
 
 /// Compiles a component, or a core module that was built against the WIT, in this process.
 fn compile(wasm: &[u8]) -> Result<Vec<u8>> {
-    let engine = engine()?;
+    let engine = compiling_engine()?;
     let damaged = |cause: String| {
         CompileFailure::permanent(format!(
             "it is damaged, or is not a wasdra guest ({cause}); build it with wasdra-sdk for \

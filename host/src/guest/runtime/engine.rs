@@ -17,8 +17,18 @@ const TICK: Duration = Duration::from_millis(10);
 /// Half of the smallest thread stack that a guest runs on, so that the host's frames fit too.
 pub const MAX_STACK_BYTES: usize = 1 << 20;
 
-/// Makes an engine. Code compiled by one runs in any other, on any CPU of the architecture.
-pub fn engine() -> Result<Engine> {
+/// Makes an engine that starts no threads.
+fn engine() -> Result<Engine> {
+    Ok(Engine::new(config()?.parallel_compilation(false))?)
+}
+
+/// Makes an engine that compiles on several cores.
+pub fn compiling_engine() -> Result<Engine> {
+    Ok(Engine::new(config()?.parallel_compilation(true))?)
+}
+
+/// Code compiled with it runs in any of our engines, on any CPU of the architecture.
+fn config() -> Result<Config> {
     let mut config = Config::new();
     config
         .epoch_interruption(true)
@@ -39,7 +49,7 @@ pub fn engine() -> Result<Engine> {
         };
         config.target(&format!("{}-unknown-linux-{libc}", std::env::consts::ARCH))?;
     }
-    Ok(Engine::new(&config)?)
+    Ok(config)
 }
 
 /// An engine whose epoch advances while any call runs.

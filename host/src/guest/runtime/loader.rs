@@ -16,6 +16,7 @@ use super::compiler::{CompileFailure, Compiler, MachineCode};
 use crate::guest::SandboxOptions;
 use crate::guest::source::Module;
 use crate::model::{Digest, format_size};
+use crate::os::progress;
 use crate::os::sync::{blocking, lock};
 
 const MAX_REMEMBERED_FAILURES: usize = 256;
@@ -163,7 +164,9 @@ impl Loader {
         &self,
         module: &Module,
     ) -> Result<(MachineCode, LinkedCode), CompileFailure> {
-        let machine_code = self.compiler.compile(module.bytes.clone()).await?;
+        let compile = self.compiler.compile(module.bytes.clone());
+        let doing = format!("compiling {} to machine code", module.origin);
+        let machine_code = progress::logged(doing, compile).await?;
         let (engine, began) = (self.engine.clone(), Instant::now());
         let link = move || {
             let linked = LinkedCode::link(&machine_code.load(&engine)?);

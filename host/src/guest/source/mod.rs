@@ -18,6 +18,7 @@ use self::signature::{Keys, Signatures};
 use crate::model::document::{closest, read_limited};
 use crate::model::text::{one_line, quoted};
 use crate::model::{Digest, Limits};
+use crate::os::progress;
 use crate::os::sync::blocking;
 
 const BUILTIN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
@@ -124,8 +125,9 @@ impl Fetcher {
                 .await?
             }
             ModuleRef::Oci(name) => {
-                let (bytes, signatures) = oci::pull_signed(name, self).await?;
-                let origin = reference.to_string();
+                let (origin, pull) = (reference.to_string(), oci::pull_signed(name, self));
+                let (bytes, signatures) =
+                    progress::logged(format!("pulling {origin}"), pull).await?;
                 // Hashing a large module takes too long for the async thread.
                 blocking(move || Ok(Module::new(origin, bytes).with_signatures(signatures))).await?
             }

@@ -3,12 +3,9 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
-
 use crate::model::text::one_line;
+use crate::os::progress::while_slow;
 use crate::os::sync::lock;
-
-const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 
 /// One line for the user, which is safe to print.
 pub enum Update {
@@ -44,15 +41,8 @@ impl Progress {
             ..Position::default()
         };
         (self.show)(Update::Began(format!("checking {check}")));
-        let (start, mut work) = (Instant::now(), std::pin::pin!(work));
-        loop {
-            tokio::select! {
-                result = &mut work => return result,
-                () = sleep(LONGEST_SILENCE) => {
-                    self.note(&format!("still running after {} s", start.elapsed().as_secs()));
-                }
-            }
-        }
+        let note = |time: Duration| self.note(&format!("still running after {} s", time.as_secs()));
+        while_slow(work, note).await
     }
 
     /// Names the part of the check that runs now, for later notes.

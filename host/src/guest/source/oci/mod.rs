@@ -25,6 +25,7 @@ use super::Fetcher;
 use super::signature::Signatures;
 use crate::model::Limits;
 use crate::model::text::quoted;
+use crate::os::progress;
 
 /// The longest that a whole pull or push may take.
 const TRANSFER_TIME: Duration = Duration::from_secs(600);
@@ -96,7 +97,7 @@ pub async fn push(
         let push = |registry: Registry| registry.push(manifest.clone(), blobs.clone());
         Registry::open(&reference, &args, Access::Push, push).await
     };
-    let pushed = in_own_task(push).await;
+    let pushed = progress::logged(format!("pushing to oci://{name}"), in_own_task(push)).await;
     pushed.map_err(explain_refusal).context(failure)?;
     Ok(pinned)
 }
