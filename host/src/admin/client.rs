@@ -113,7 +113,7 @@ impl AdminClient {
                     "start it with `wasdra run`, name its socket with --admin-socket, \
                       or reach a cluster's pods with --cluster"
                 }
-                _ => "check that wasdra is running, and that this is its admin socket",
+                _ => "check that `wasdra run` or `wasdra fleet` is running, and that this is its admin socket",
             };
             let socket = self.socket.display();
             anyhow!("cannot reach wasdra at {socket}: {error}; {mend}")

@@ -17,7 +17,8 @@ fn the_chart_pins_containers_and_lends_links() {
         {"module": "builtin:cpu", "settings": cpus.settings()},
         {"module": "builtin:net", "settings": links::settings()},
     ]);
-    let release = Release::install_with(&node, &json!({"image": {"tag": "dev"}, "drivers": drivers}));
+    let release =
+        Release::install_with(&node, &json!({"image": {"tag": "dev"}, "drivers": drivers}));
     let replace = |component| {
         let old = release.pods(component).remove(0);
         node.force_delete_pod(old["metadata"]["name"].as_str().unwrap());

@@ -5,6 +5,8 @@ use std::fs;
 use wasdra::internal::config::{Config, DriverEntry};
 use wasdra::internal::model::DeviceId;
 use wasdra::internal::rehearsal::{self, NODE_NAME, Rehearsal};
+use wasdra_harness::folders::repository;
+use wasdra_harness::manual::blocks_of;
 
 use crate::support::host::{SIM, block_on, succeed, wasdra};
 
@@ -36,6 +38,13 @@ fn the_demo_tells_the_whole_story_on_one_screen_even_with_a_long_tmpdir() {
             .split_once(words)
             .unwrap_or_else(|| panic!("no {words:?} in its place:\n{screen}"))
             .1;
+    }
+    let readme = fs::read_to_string(repository().join("README.md")).unwrap();
+    let blocks = blocks_of(&readme);
+    let (_, excerpt) = blocks.iter().find(|(info, _)| info == "text").unwrap();
+    for line in excerpt.lines() {
+        let (without_time, _) = line.split_once(", after").unwrap_or((line, ""));
+        assert!(screen.contains(without_time), "the README shows {line:?}");
     }
     assert!(screen.lines().count() <= 36, "{screen}");
     assert!(screen.lines().all(|line| line.len() <= 80), "{screen}");

@@ -1,5 +1,6 @@
 //! `wasdra new`, the tutorial that starts with it, and the simulator's manual.
 
+mod readme;
 mod simulating;
 mod tutorial;
 
