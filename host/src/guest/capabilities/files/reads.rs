@@ -8,6 +8,7 @@ use rustix::fs::OFlags;
 use super::walk::open_folder;
 use super::{FileError, FileUse, Files, Place};
 use crate::guest::capabilities::paths::join_path;
+use crate::guest::capabilities::pattern::Pattern;
 use crate::guest::runtime::bindings::node::{Entry, Metadata};
 use crate::model::format_size;
 use crate::model::text::quoted;
@@ -68,6 +69,10 @@ impl Files<'_> {
                 }
             };
             if self.is_visible(&path, &found) && !self.protected.include(&found) {
+                // A guest that matches a pattern may use its grant in no other way.
+                let covers_entry =
+                    |grant: &String| Pattern::parse(grant).is_ok_and(|grant| grant.covers(&path));
+                (self.call).mark_used(|grants| grants.read.retain(|grant| !covers_entry(grant)));
                 bytes += name.len() + size_of::<Entry>();
                 self.check_size(bytes)?;
                 entries.push(Entry {
