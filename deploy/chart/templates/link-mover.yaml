@@ -20,10 +20,12 @@ spec:
   selector:
     matchLabels:
       {{- include "wasdra.selector" $mover | nindent 6 }}
+  # A virtual link is lost if its pod ends while no mover runs, so the new pod starts first.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      maxUnavailable: {{ .Values.rollingUpdate.maxUnavailable | default 1 | include "wasdra.asText" }}
+      maxSurge: {{ .Values.rollingUpdate.maxSurge | default .Values.rollingUpdate.maxUnavailable | default 1 | include "wasdra.asText" }}
+      maxUnavailable: 0
   template:
     metadata:
       {{- include "wasdra.podMetadata" $mover | nindent 6 }}
@@ -39,6 +41,10 @@ spec:
         - name: link-mover
           {{- include "wasdra.image" . | nindent 10 }}
           args: [link-mover, --socket={{ $nri.moverSocket }}]
+          # This gives the new pod time to open the pods' network namespaces.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 3}
           securityContext:
             {{- toYaml $context | nindent 12 }}
           resources:

@@ -223,11 +223,12 @@ impl Claims {
             .await
     }
 
-    /// Whether no claim is held, or on its way to being held.
+    /// Whether no claim is held or on its way to being held, and all CPUs have been given back.
     pub async fn is_idle(self: &Arc<Self>) -> Result<bool> {
         let had_no_work = self.jobs.is_idle();
         self.catch_up().await?;
-        Ok(had_no_work && self.count() == 0)
+        // The runtime's plugin reports why CPUs cannot be given back.
+        Ok(had_no_work && self.count() == 0 && self.settle_cpus(false).await.is_ok())
     }
 
     /// Reads what another host of this driver changed.

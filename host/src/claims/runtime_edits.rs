@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, Weak};
 use anyhow::{Error, Result, bail};
 use futures::future::BoxFuture;
 
-use super::Claims;
 use super::ledger::{Held, LockedClaim, Phase, Record};
+use super::{Claims, state_dir};
 use crate::guest::Sandbox;
 use crate::model::shared::cpus::{check_exclusive, exclusive_cpus};
 use crate::model::{ClaimTag, CpuSet, DriverName, LentLink, RuntimeEdits};
+use crate::os::folder::{Durability, Folder};
 use crate::os::sync::{blocking, lock};
 
 /// What applies CPUs and links to containers.
@@ -191,14 +192,47 @@ impl Claims {
         Ok(())
     }
 
-    /// Call it once the record is gone. The runtime keeps trying after a failure, and reports it.
-    pub(super) async fn give_cpus_back(&self, record: &Record) {
-        if let Some(runtime) = &self.env.runtime
+    /// Call it before the record goes. The note outlasts a crash, and keeps a removed driver running
+    /// until the other containers have the claim's CPUs again. It blocks.
+    pub(super) fn note_cpus_owed(&self, record: &Record) {
+        if self.env.runtime.is_some()
             && !record.prepared.runtime.cpus.is_empty()
-            && let Err(error) = runtime.apply_cpus().await
+            && let Err(error) =
+                (self.cpus_owed()).write(record.uid().as_str(), b"", Durability::Cached)
+        {
+            // An unprepare must work on a full disk.
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    /// Call it once the record is gone. The runtime keeps trying after a failure, and reports it.
+    pub(super) async fn give_cpus_back(self: &Arc<Self>, record: &Record) {
+        if !record.prepared.runtime.cpus.is_empty()
+            && let Err(error) = self.settle_cpus(true).await
         {
             tracing::warn!("cannot give the claim's CPUs back yet: {error:#}");
         }
+    }
+
+    /// Returns once no CPUs are owed for claims that have ended.
+    pub(super) async fn settle_cpus(self: &Arc<Self>, are_some_owed: bool) -> Result<()> {
+        let Some(runtime) = &self.env.runtime else {
+            return Ok(());
+        };
+        let mut owed = self.on_thread(|claims| claims.cpus_owed().names()).await?;
+        owed.retain(|uid| uid.parse().is_ok_and(|uid| self.ledger.get(&uid).is_none()));
+        if owed.is_empty() && !are_some_owed {
+            return Ok(());
+        }
+        runtime.apply_cpus().await?;
+        let remove = move |claims: &Self| {
+            (owed.iter()).try_for_each(|uid| claims.cpus_owed().remove(uid, Durability::Cached))
+        };
+        self.on_thread(remove).await
+    }
+
+    fn cpus_owed(&self) -> Folder {
+        Folder::private(state_dir(&self.env.kubelet_dir, self.name()).join("cpus-owed"))
     }
 
     fn tag(&self, locked: &LockedClaim) -> ClaimTag {

@@ -121,6 +121,9 @@ impl Claims {
     pub(super) async fn forget(self: &Arc<Self>, locked: &LockedClaim) -> Result<()> {
         let (claim, record) = (locked.clone(), locked.record());
         let remove = move |claims: &Self| {
+            if let Some(record) = claim.record() {
+                claims.note_cpus_owed(&record);
+            }
             claims.cdi.remove(claim.uid())?;
             claims
                 .metadata

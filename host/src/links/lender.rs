@@ -11,7 +11,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::loans::{Loans, open_namespace};
-use super::network::{Interface, Network, Setting, pod_address, pod_route};
+use super::network::{Interface, Network, Setting, has_gateway, pod_address, pod_route};
 use super::obstacles::Survey;
 use super::{Loan, Request};
 use crate::model::shared::links::{ABSENT, ALIAS_PREFIX};
@@ -162,6 +162,7 @@ impl Lender {
                 None => Ok(()),
             }
         };
+        self.loans.close_ended()?;
         let links = self.loans.links()?;
         let results: Vec<_> = links
             .iter()
@@ -222,14 +223,11 @@ fn set_up(pod: &Network, loan: &Loan) -> Result<()> {
         (pod.add_address(link, &pod_address(*address)))
             .with_context(|| format!("the kernel refuses the address {address}"))?;
     }
-    // A gateway must be reachable before a route can use it.
-    let (direct, indirect): (Vec<_>, Vec<_>) = settings
-        .routes
-        .iter()
-        .partition(|route| route.gateway.is_none());
-    for route in direct.into_iter().chain(indirect) {
+    let mut routes: Vec<_> = settings.routes.iter().map(pod_route).collect();
+    routes.sort_by_key(has_gateway);
+    for route in &routes {
         let to = route.destination;
-        match pod.add_route(link, &pod_route(route)) {
+        match pod.add_route(link, route) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 bail!("the pod has a route to {to} already; give this one another metric")
             }
@@ -249,6 +247,10 @@ fn restore(
     // A network manager may have put the link to use since the kernel returned it.
     if survey.check_may_leave(link).is_ok() {
         if link.name != original.name {
+            ensure!(
+                survey.links.iter().all(|other| other.name != original.name),
+                "another link has its name now; rename or delete that one"
+            );
             set(Setting::Up(false))?;
             set(Setting::Name(&original.name))?;
         }
@@ -275,12 +277,10 @@ fn restore(
         for address in &original.addresses {
             warn(address.address, node.add_address(link.index, address));
         }
-        let (direct, indirect): (Vec<_>, Vec<_>) = original
-            .routes
-            .iter()
-            .partition(|route| route.gateway.is_none());
-        for route in direct.into_iter().chain(indirect) {
-            warn(route.destination, node.add_route(link.index, route));
+        let mut routes = original.routes.clone();
+        routes.sort_by_key(has_gateway);
+        for route in &routes {
+            warn(route.destination, node.append_route(link.index, route));
         }
     }
     set(Setting::Alias(&original.alias))?;

@@ -31,8 +31,8 @@ pub struct Entry {
 #[derive(Debug)]
 pub struct Loans {
     folder: Folder,
-    /// The open namespaces, by link. Without this map they are mounted in the folder.
-    open: Option<Mutex<HashMap<String, File>>>,
+    /// The open namespaces, by link and sandbox. Without this map they are mounted in the folder.
+    open: Option<Mutex<HashMap<String, (String, File)>>>,
 }
 
 impl Loans {
@@ -103,7 +103,10 @@ impl Loans {
     pub fn namespace(&self, loan: &Loan) -> Result<Option<File>> {
         let link = &loan.original.name;
         let kept = match &self.open {
-            Some(open) => lock(open).get(link).map(File::try_clone).transpose()?,
+            Some(open) => (lock(open).get(link))
+                .filter(|(sandbox, _)| *sandbox == loan.pod.id)
+                .map(|(_, namespace)| namespace.try_clone())
+                .transpose()?,
             None => open_namespace(&self.mount_point(link))?,
         };
         if kept.is_some() {
@@ -113,12 +116,23 @@ impl Loans {
             return Ok(None);
         };
         match &self.open {
-            Some(open) => drop(lock(open).insert(link.clone(), namespace.try_clone()?)),
+            Some(open) => {
+                lock(open).insert(link.clone(), (loan.pod.id.clone(), namespace.try_clone()?));
+            }
             None => (fs::write(self.mount_point(link), ""))
                 .and_then(|()| kernel::bind_mount(&loan.pod.network, &self.mount_point(link)))
                 .context("cannot mount the pod's network namespace, which needs CAP_SYS_ADMIN")?,
         }
         Ok(Some(namespace))
+    }
+
+    /// Closes the namespaces of the loans that another mover has ended, as in a rolling update.
+    pub fn close_ended(&self) -> Result<()> {
+        if let Some(open) = &self.open {
+            let (_alone, links) = (self.lock()?, self.links()?);
+            lock(open).retain(|link, _| links.contains(link));
+        }
+        Ok(())
     }
 
     /// Lets the namespace end.

@@ -17,6 +17,7 @@ const DUMP_INTERRUPTED: u16 = 0x10;
 const DUMP: u16 = 0x300;
 pub const EXCLUSIVE: u16 = 0x200;
 pub const CREATE: u16 = 0x400;
+pub const APPEND: u16 = 0x800;
 
 /// The kernel fills at most 32 KiB at a time.
 const BUFFER_BYTES: usize = 64 << 10;

@@ -4,16 +4,19 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::network::{Interface, Network, is_default, is_static};
+use super::network::{Interface, ListedRoute, Network, is_default, is_static};
 use crate::model::shared::links::{ABSENT, ALIAS_PREFIX, DEFAULT_ROUTE, LOOPBACK, member_of};
 use crate::model::text::one_line;
-use crate::model::{NodeAddress, NodeRoute, OriginalLink};
+use crate::model::{NodeAddress, OriginalLink};
+
+/// The kinds of link that only join other links.
+const JOINING_KINDS: [&str; 5] = ["bridge", "bond", "team", "vrf", "openvswitch"];
 
 /// The node's network at one moment.
 pub struct Survey {
     pub links: Vec<Interface>,
     addresses: Vec<(u32, NodeAddress)>,
-    routes: Vec<(Vec<u32>, NodeRoute)>,
+    routes: Vec<ListedRoute>,
 }
 
 impl Survey {
@@ -37,7 +40,15 @@ impl Survey {
             .iter()
             .filter(|(index, _)| *index == link.index);
         let routes = (self.routes.iter())
-            .filter(|(links, route)| *links == [link.index] && is_static(route));
+            .filter(|listed| listed.links.contains(&link.index) && is_static(&listed.route));
+        let has_other_parts =
+            |listed: &&ListedRoute| listed.is_multipath || listed.nexthop.is_some();
+        if let Some(listed) = routes.clone().find(has_other_parts) {
+            return Err(format!(
+                "its route to {} has several paths or a nexthop object, and could not be put back",
+                listed.route.destination
+            ));
+        }
         Ok(OriginalLink {
             name: link.name.clone(),
             hardware: link.hardware.clone(),
@@ -46,12 +57,15 @@ impl Survey {
             is_up: link.is_up,
             alias: link.alias.clone(),
             addresses: addresses.map(|(_, address)| address.clone()).collect(),
-            routes: routes.map(|(_, route)| route.clone()).collect(),
+            routes: routes.map(|listed| listed.route.clone()).collect(),
         })
     }
 
     /// Says why the node cannot do without the link, if it cannot.
     pub fn check_may_leave(&self, link: &Interface) -> Result<(), String> {
+        // The two ends of a veth name each other too, but neither lies on the other.
+        let lies_on_it =
+            |other: &&Interface| other.lower == Some(link.index) && link.lower != Some(other.index);
         if link.is_loopback {
             Err(LOOPBACK.into())
         } else if self.under_default_routes().contains(&link.index) {
@@ -64,6 +78,10 @@ impl Survey {
             .any(|other| other.master == Some(link.index))
         {
             Err("other links are its members".into())
+        } else if JOINING_KINDS.contains(&link.hardware.kind.as_str()) {
+            Err(format!("it is a {}", link.hardware.kind))
+        } else if let Some(upper) = self.links.iter().find(lies_on_it) {
+            Err(format!("it carries {}", one_line(&upper.name)))
         } else {
             Ok(())
         }
@@ -71,9 +89,12 @@ impl Survey {
 
     /// The links of the default routes, and all links below them.
     fn under_default_routes(&self) -> BTreeSet<u32> {
-        let defaults = self.routes.iter().filter(|(_, route)| is_default(route));
+        let defaults = self
+            .routes
+            .iter()
+            .filter(|listed| is_default(&listed.route));
         let mut found = BTreeSet::new();
-        let mut to_follow: Vec<u32> = defaults.flat_map(|(links, _)| links.clone()).collect();
+        let mut to_follow: Vec<u32> = defaults.flat_map(|listed| listed.links.clone()).collect();
         while let Some(index) = to_follow.pop() {
             if found.insert(index) {
                 to_follow.extend(self.link(index).and_then(|link| link.lower));
@@ -115,7 +136,12 @@ mod tests {
                 link(6, None, None),
             ],
             addresses: Vec::new(),
-            routes: vec![(vec![1], pod_route(&route))],
+            routes: vec![ListedRoute {
+                route: pod_route(&route),
+                links: vec![1],
+                nexthop: None,
+                is_multipath: false,
+            }],
         };
         let obstacle = |name| survey.original(name).err();
         for name in ["l1", "l2", "l3"] {

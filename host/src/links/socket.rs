@@ -14,7 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
 use super::{Lender, Loans, Request};
-use crate::os::socket::Listener;
+use crate::os::socket::{InUse, Listener};
 use crate::os::sync::blocking;
 
 const MAX_MESSAGE_BYTES: u64 = 16 << 20;
@@ -65,9 +65,6 @@ pub async fn serve(socket: &Path) -> Result<()> {
         let lender = lender.clone();
         blocking(move || lender.answer(request))
     };
-    let listener = Listener::bind(socket, 0o700).await;
-    let listener = listener.with_context(|| format!("cannot listen at {}", socket.display()))?;
-    tracing::info!(socket = %socket.display(), "moving links");
 
     let serve_one = async |mut client: tokio::net::UnixStream| {
         let mut request = Vec::new();
@@ -83,13 +80,17 @@ pub async fn serve(socket: &Path) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    let clients = listener
-        .incoming()
-        .for_each_concurrent(MAX_CLIENTS, |client| async {
+    let clients = async {
+        let listener = listen_when_free(socket).await?;
+        tracing::info!(socket = %socket.display(), "moving links");
+        let serve = |client| async {
             if !matches!(timeout(ANSWER_TIME, serve_one(client)).await, Ok(Ok(()))) {
                 tracing::warn!("a wasdra process left without its answer");
             }
-        });
+        };
+        (listener.incoming().for_each_concurrent(MAX_CLIENTS, serve)).await;
+        Ok(())
+    };
     let sweeps = async {
         let mut last_failure = None;
         loop {
@@ -105,7 +106,26 @@ pub async fn serve(socket: &Path) -> Result<()> {
         }
     };
     tokio::select! {
-        () = clients => Ok(()),
+        result = clients => result,
         never = sweeps => never,
+    }
+}
+
+/// In a rolling update the old mover has the socket. Meanwhile this one's sweeps open the pods'
+/// namespaces, so that one of the two holds them at every moment.
+async fn listen_when_free(socket: &Path) -> Result<Listener> {
+    let mut has_said = false;
+    loop {
+        match Listener::bind(socket, 0o700).await {
+            Err(error) if error.is::<InUse>() => {
+                if !std::mem::replace(&mut has_said, true) {
+                    tracing::info!("waiting for the link mover at {} to end", socket.display());
+                }
+                sleep(SWEEP_PERIOD / 5).await;
+            }
+            bound => {
+                return bound.with_context(|| format!("cannot listen at {}", socket.display()));
+            }
+        }
     }
 }

@@ -103,6 +103,7 @@ pub struct NodeAddress {
     pub address: Cidr,
     pub peer: Option<IpAddr>,
     pub broadcast: Option<IpAddr>,
+    pub label: Option<String>,
     pub scope: u8,
     pub flags: u32,
 }
@@ -118,4 +119,9 @@ pub struct NodeRoute {
     pub protocol: u8,
     pub scope: u8,
     pub flags: u32,
+    pub tos: u8,
+    /// The prefix length of the senders that it is limited to.
+    pub from_prefix: u8,
+    /// Its other attributes, such as an MTU, each with its number and its value in hexadecimal.
+    pub attributes: Vec<(u16, String)>,
 }

@@ -54,6 +54,10 @@ impl Driver for Settings {
             let note =
                 format!("no CPU is offered, since `reserved` has none of the node's: {online}");
             Inventory::of([]).note(note)
+        } else if offered.is_empty() {
+            Inventory::of([]).note(format!(
+                "no CPU is offered, since `reserved` has all of the node's: {online}"
+            ))
         } else {
             Inventory::of(topology::devices(&offered)?)
         };

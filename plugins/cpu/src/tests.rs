@@ -68,11 +68,16 @@ fn a_claim_takes_its_cpus_from_the_others_until_it_ends() {
 }
 
 #[test]
-fn a_node_that_has_none_of_the_reserved_cpus_offers_nothing() {
+fn a_node_with_none_or_all_of_its_cpus_reserved_offers_nothing_and_says_so() {
     two_sockets();
-    let inventory = host(json!("8-9")).discover().unwrap();
-    assert_eq!(inventory.devices().count(), 0);
-    assert!(inventory.notes[0].contains("0-7"));
+    for (reserved, note) in [
+        ("8-9", "none of the node's: 0-7"),
+        ("0-9", "all of the node's: 0-7"),
+    ] {
+        let inventory = host(json!(reserved)).discover().unwrap();
+        assert_eq!(inventory.devices().count(), 0);
+        assert!(inventory.notes[0].contains(note));
+    }
 }
 
 #[test]

@@ -77,6 +77,18 @@ pub fn debian_with_dependencies(name: &str, packages: &[&str]) -> Result<PathBuf
     unpack_debian(name, packages, &install)
 }
 
+/// The words that run a program of [`debian_with_dependencies`] with Debian 13's C library, which may
+/// be newer than this machine's.
+pub fn with_own_libraries(prefix: &Path, program: &str) -> [PathBuf; 4] {
+    let libraries = prefix.join("usr/lib/x86_64-linux-gnu");
+    [
+        libraries.join("ld-linux-x86-64.so.2"),
+        "--library-path".into(),
+        libraries,
+        prefix.join(program),
+    ]
+}
+
 /// `download` is the apt command that fetches the packages.
 fn unpack_debian(name: &str, packages: &[&str], download: &[&str]) -> Result<PathBuf> {
     install_once(name, &packages.join(" "), |prefix| {

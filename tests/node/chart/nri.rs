@@ -39,6 +39,18 @@ fn the_chart_pins_containers_and_lends_links() {
     wire.wait_back();
     cpus::the_neighbours_get_the_cpu_back(&node, &cpus);
 
+    // In a rolling update the new mover holds the pod's namespace before the old one ends.
+    wire.lend_to("rolled");
+    let old = release.pods("link-mover")[0]["metadata"]["name"].clone();
+    node.kubectl(["rollout", "restart", "daemonset/wasdra-link-mover"]);
+    wait_until("the old mover has gone", || {
+        let pods = release.pods("link-mover");
+        assert!(pods.iter().any(|pod| pod["status"]["phase"] == "Running"));
+        pods.len() == 1 && pods[0]["metadata"]["name"] != old
+    });
+    node.force_delete_pod("rolled");
+    wire.wait_back();
+
     // The mover alone takes the link back.
     wire.lend_to("orphaned");
     let elsewhere = json!({"spec": {"template": {"spec": {"nodeSelector": {"no": "node"}}}}});

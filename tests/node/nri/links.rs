@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use wasdra_harness::command::CommandExt;
+use wasdra_harness::packages::{debian_with_dependencies, with_own_libraries};
 use wasdra_harness::{Claim, Component, Node, Pod, wait_until};
 
 use super::wait_for_event;
@@ -14,8 +15,10 @@ pub fn settings() -> Value {
 
 #[track_caller]
 fn ip(node: &Node, line: &str) -> String {
-    node.command("busybox")
-        .arg("ip")
+    let prefix = debian_with_dependencies("iproute2", &["iproute2"]).unwrap();
+    let [loader, arguments @ ..] = with_own_libraries(&prefix, "usr/bin/ip");
+    node.command(loader)
+        .args(arguments)
         .args(line.split(' '))
         .read()
         .unwrap()
@@ -29,15 +32,17 @@ pub struct Wire {
 
 impl Wire {
     pub fn new(node: &Node) -> Self {
-        // BusyBox cannot name the second end.
         for line in [
-            "link add wire type veth",
-            "link set veth0 name lent0",
+            "link add wire type veth peer name lent0",
             "link set lent0 mtu 1400 up",
             "link set wire up",
             "address add 192.0.2.1/24 dev wire",
             "address add 198.51.100.7/24 dev lent0",
             "route add 203.0.113.0/24 via 198.51.100.1 dev lent0 metric 7",
+            "route append 203.0.113.0/24 via 198.51.100.2 dev lent0 metric 7 mtu 1200",
+            "route add 172.31.0.0/24 via inet6 fe80::1 dev lent0",
+            "address add 198.51.100.8/24 dev lent0 label lent0:a",
+            "address add fe80::99/64 dev lent0 nodad",
         ] {
             ip(node, line);
         }
@@ -53,9 +58,17 @@ impl Wire {
     }
 
     fn state(&self) -> Option<String> {
-        let script = "cd /sys/class/net/lent0 && cat address mtu flags ifalias && \
-                      busybox ip -4 address show dev lent0 | grep inet; busybox ip route show dev lent0";
-        self.node.command("sh").args(["-c", script]).read().ok()
+        let script = "cd /sys/class/net/lent0 && cat address mtu flags ifalias";
+        let mut state = self.node.command("sh").args(["-c", script]).read().ok()?;
+        let listed = ["address show", "route show"].map(|what| ip(&self.node, what));
+        let mut own: Vec<_> = (listed.iter().flat_map(|text| text.lines()))
+            .filter(|line| {
+                line.contains("fe80::99") || line.contains(" lent0") && !line.contains('@')
+            })
+            .collect();
+        own.sort_unstable();
+        state.extend(own);
+        Some(state)
     }
 
     /// Runs a pod that has the link, and checks all its settings.
@@ -215,15 +228,40 @@ fn the_link_of_the_default_route_never_moves_and_nri_that_is_off_is_named() {
         "NRI is off or away at /var/run/nri/nri.sock",
     );
 
-    ip(
-        &node,
+    // Without the compatibility mode, the kernel does not name the link of such a route.
+    let no_compatibility = "echo 0 > /proc/sys/net/ipv4/nexthop_compat_mode";
+    node.command("sh")
+        .args(["-c", no_compatibility])
+        .read()
+        .unwrap();
+    for line in [
+        "link add lent1 up type veth peer name far1",
+        "link add lent2 up type veth peer name far2",
+        "link add lent3 type bridge",
+        "link add lent4 type veth peer name far4",
+        "link add upper link lent4 type macvlan",
+        "link set far1 up",
+        "link set far2 up",
+        "nexthop add id 1 dev lent1",
+        "nexthop add id 2 group 1",
+        "route add default nhid 2 table 8",
+        "nexthop add id 3 dev lent2",
+        "route add 172.30.0.0/24 nhid 3",
         "route add default via 198.51.100.1 dev lent0 table 9",
-    );
+    ] {
+        ip(&node, line);
+    }
     wait_until("the link is no longer offered", || {
         node.devices(NET).is_empty()
     });
-    assert!(
-        host.cli(["status"])
-            .contains("lent0 is left out: it carries the node's default route")
-    );
+    let status = host.cli(["status"]);
+    for note in [
+        "lent0 is left out: it carries the node's default route",
+        "lent1 is left out: it carries the node's default route",
+        "lent2 is left out: its route to 172.30.0.0/24 has several paths or a nexthop",
+        "lent3 is left out: it is a bridge",
+        "lent4 is left out: it carries upper",
+    ] {
+        assert!(status.contains(note), "{note} is not in {status}");
+    }
 }

@@ -259,6 +259,27 @@ fn the_host_connects_only_while_a_driver_needs_it() {
 }
 
 #[test]
+fn a_removed_driver_stays_until_its_last_cpus_are_given_back() {
+    let sim = json!({"module": "builtin:sim", "name": SIM});
+    let (node, runtime, host) = start(&[sim.clone(), driver(CPU, "0")]);
+    let claim = prepared(&node, "claim", &["cpu-1"]);
+    let confined = runtime.cpus("neighbour");
+    let (socket, away) = (node.path("nri.sock"), node.path("away.sock"));
+    fs::rename(&socket, &away).unwrap();
+    node.unprepare(CPU, &claim).unwrap();
+    drop(host);
+
+    let host = node.run_drivers(&[sim], &[]);
+    host.wait_for_log("NriUnavailable");
+    assert_eq!(runtime.cpus("neighbour"), confined);
+    fs::rename(&away, &socket).unwrap();
+    wait_until("the neighbour has the CPU again", || {
+        runtime.cpus("neighbour") != confined
+    });
+    wait_until("the driver ends", || !host.cli(&["status"]).contains(CPU));
+}
+
+#[test]
 fn the_device_plugin_api_is_refused_at_the_start() {
     let flags = [
         "--module",

@@ -170,7 +170,9 @@ impl NriPlugin {
         container: &Container,
     ) -> Result<Creation> {
         let lent = timeout(MOVE_TIME, self.links.lend(node, pod, &[container])).await;
-        lent.context("the pod's links are still being moved")??;
+        lent.context(
+            "the pod does not have its links yet; if this lasts, check that the link mover runs",
+        )??;
         // While no claim has CPUs, a container starts as the kubelet asks.
         let plan = self.plan(node).filter(|_| has_pinnings(node));
         let adjustment = plan

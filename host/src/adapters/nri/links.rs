@@ -20,6 +20,8 @@ pub struct PodLinks {
     turn: Arc<tokio::sync::Mutex<()>>,
     /// What the running pods may lack, by sandbox and link, each with the problems of its driver.
     owed: Mutex<BTreeMap<(String, String), (Loan, Problems)>>,
+    /// What pods have, by link. With it a container can start again while the mover is away.
+    given: Arc<Mutex<BTreeMap<String, Loan>>>,
     problems: Problems,
 }
 
@@ -29,6 +31,7 @@ impl PodLinks {
             mover,
             turn: Arc::default(),
             owed: Mutex::default(),
+            given: Arc::default(),
             problems,
         }
     }
@@ -41,15 +44,17 @@ impl PodLinks {
         containers: &[&Container],
     ) -> Result<()> {
         let loans = wanted(node, pod, containers).map(|(claim, lent)| loan(claim, lent, pod));
-        let loans: Vec<_> = loans.collect::<Result<_>>()?;
+        let mut loans: Vec<_> = loans.collect::<Result<_>>()?;
+        loans.retain(|loan| lock(&self.given).get(&loan.link.name) != Some(loan));
         if loans.is_empty() {
             return Ok(());
         }
-        self.with_mover(|mover| {
+        let given = self.given.clone();
+        self.with_mover(move |mover| {
             loans.into_iter().try_for_each(|loan| {
                 let path = loan.pod.network.clone();
                 ensure!(
-                    mover.lend(loan)?,
+                    give(mover, loan, &given)?,
                     "the link mover finds no network namespace at {}; mount that folder into its \
                      container, with HostToContainer propagation",
                     path.display()
@@ -95,8 +100,10 @@ impl PodLinks {
         });
         let owed = lock(&self.owed).clone();
         for (key, (loan, problems)) in owed {
-            let pod = loan.pod.name.clone();
-            let lent = self.with_mover(|mover| mover.lend(loan)).await;
+            let (pod, given) = (loan.pod.name.clone(), self.given.clone());
+            let lent = self
+                .with_mover(move |mover| give(mover, loan, &given))
+                .await;
             let lent = lent.with_context(|| format!("pod {pod} lacks a link"));
             if problems.track(NOT_MOVED, &key.1, lent).is_some() {
                 lock(&self.owed).remove(&key);
@@ -105,6 +112,7 @@ impl PodLinks {
     }
 
     fn forget(&self, is_over: impl Fn(&Loan) -> bool) {
+        lock(&self.given).retain(|_, loan| !is_over(loan));
         for ((_, link), (_, problems)) in
             lock(&self.owed).extract_if(.., |_, (loan, _)| is_over(loan))
         {
@@ -123,6 +131,12 @@ impl PodLinks {
         })
         .await
     }
+}
+
+fn give(mover: &LinkMover, loan: Loan, given: &Mutex<BTreeMap<String, Loan>>) -> Result<bool> {
+    let is_given = mover.lend(loan.clone())?;
+    lock(given).extend(is_given.then(|| (loan.link.name.clone(), loan)));
+    Ok(is_given)
 }
 
 fn wanted<'a>(

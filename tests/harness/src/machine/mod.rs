@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::folders::entries;
-use crate::packages::debian_with_dependencies;
+use crate::packages::{debian_with_dependencies, with_own_libraries};
 use crate::wait::poll;
 
 /// Where the emulated machine has the folder that it shares with this one.
@@ -89,11 +89,10 @@ impl Machine {
         let kernel = entries(&self.prefix.join("boot"))?
             .into_iter()
             .find(is_kernel);
-        // QEMU needs a newer C library than this machine may have, so it runs with Debian 13's.
-        let libraries = self.prefix.join("usr/lib/x86_64-linux-gnu");
-        let mut qemu = Command::new(libraries.join("ld-linux-x86-64.so.2"));
-        qemu.arg("--library-path").arg(libraries);
-        qemu.arg(self.prefix.join("usr/bin/qemu-system-x86_64"));
+        let [loader, arguments @ ..] =
+            with_own_libraries(&self.prefix, "usr/bin/qemu-system-x86_64");
+        let mut qemu = Command::new(loader);
+        qemu.args(arguments);
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
             qemu.arg("-L").arg(self.prefix.join(firmware));
         }
