@@ -93,7 +93,7 @@ impl Observed for Agent {
             }
         }
         if self.nri.as_ref().is_some_and(|nri| nri.is_missed()) {
-            reasons.push("the container runtime's NRI is off or away".into());
+            reasons.push("the container runtime's NRI is unreachable".into());
         }
         reasons
     }

@@ -56,11 +56,10 @@ impl LogArgs {
         };
         let filter = Targets::new()
             .with_default(libraries)
-            .with_target("wasdra", level)
-            .with_target(
-                progress::LOG_TARGET,
-                self.log_level.unwrap_or(LevelFilter::INFO),
-            );
+            .with_target("wasdra", level);
+        if !serving && self.log_level.is_none() && matches!(self.log_format, Format::Text) {
+            progress::print_instead_of_logging();
+        }
         let queue = serving.then(|| LogQueue::start(stderr())).transpose()?;
         let output = Output {
             queue: queue.clone(),

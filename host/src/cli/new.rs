@@ -36,7 +36,7 @@ pub async fn run(
     let shown = one_line(&folder.to_string_lossy());
     let Project { name, module } = blocking(move || create_project(&folder, kind)).await?;
     output::print(format!(
-        "Made the {} {name} in {shown}. Edit src/lib.rs there, then:
+        "Created the {} {name} in the folder {shown}. Go there, edit src/lib.rs, and run:
 
   rustup target add wasm32-unknown-unknown
   cargo test

@@ -20,7 +20,7 @@ use crate::tools::check::counted;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Have a driver's guest judge the parameters of the claims, templates and classes in files
+    /// Check the opaque parameters of the claims, templates and classes in files
     Validate(Box<ValidateArgs>),
 }
 

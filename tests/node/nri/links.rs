@@ -225,7 +225,7 @@ fn the_link_of_the_default_route_never_moves_and_nri_that_is_off_is_named() {
     wait_for_event(
         &node,
         "stuck",
-        "NRI is off or away at /var/run/nri/nri.sock",
+        "cannot reach the container runtime's NRI at /var/run/nri/nri.sock",
     );
 
     // Without the compatibility mode, the kernel does not name the link of such a route.

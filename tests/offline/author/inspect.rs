@@ -82,6 +82,11 @@ fn bad_settings_and_bad_modules_end_with_one_message() {
         refusal.contains("rejects its settings") && refusal.contains("count"),
         "{refusal}"
     );
+    let refusal = fail(wasdra().args(["inspect", "builtin:net", "--slices"]));
+    assert!(
+        refusal.contains("no settings were given: missing field `links`"),
+        "{refusal}"
+    );
     let refusal = fail(wasdra().arg("inspect").arg(root.path().join("notes.txt")));
     assert!(
         refusal.contains("notes.txt: it is not WebAssembly"),

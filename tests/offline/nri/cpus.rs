@@ -131,7 +131,10 @@ fn without_the_runtime_prepare_fails_and_the_host_is_not_ready() {
     let node = machine();
     let host = node.run_drivers(&[driver(CPU, "0")], &[]);
     let (claim, port) = (node.claim("claim", CPU, &["cpu-1"]), Port::of(&host));
-    assert_fails(node.prepare(CPU, &claim), "NRI is off or away");
+    assert_fails(
+        node.prepare(CPU, &claim),
+        "cannot reach the container runtime's NRI",
+    );
     assert!(node.cdi_files().is_empty() && port.ask("GET", "/readyz").1.contains("NRI"));
     wait_until("the problem", || {
         host.cli(&["status"]).contains("NriUnavailable")
@@ -145,7 +148,10 @@ fn without_the_runtime_prepare_fails_and_the_host_is_not_ready() {
     // The kubelet asks again after its own restart. Only unprepare needs no runtime.
     drop(runtime);
     wait_until("the host to notice", || port.ask("GET", "/readyz").0 != 200);
-    assert_fails(node.prepare(CPU, &claim), "NRI is off or away");
+    assert_fails(
+        node.prepare(CPU, &claim),
+        "cannot reach the container runtime's NRI",
+    );
     node.unprepare(CPU, &claim).unwrap();
 }
 

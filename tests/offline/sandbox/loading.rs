@@ -180,20 +180,23 @@ fn a_module_that_ran_out_of_time_is_tried_again_only_after_a_pause() {
 #[test]
 #[cfg(target_os = "linux")]
 fn the_compiler_has_a_memory_limit() {
-    let compilers = Compilers::new(
-        0,
-        Limits {
-            compile_memory: 1 << 20,
+    // The second leaves room to start, but not for a thread's stack.
+    for mebibytes in [1, 4] {
+        let limits = Limits {
+            compile_memory: mebibytes << 20,
             ..patient()
-        },
-    );
-    for _ in 0..2 {
-        assert_says(
-            compilers.refusal(&module("misbehave")),
-            "did not compile within 1Mi of memory; raise --max-compile-memory",
-        );
+        };
+        let compilers = Compilers::new(0, limits);
+        for _ in 0..2 {
+            assert_says(
+                compilers.refusal(&module("misbehave")),
+                &format!(
+                    "did not compile within {mebibytes}Mi of memory; raise --max-compile-memory"
+                ),
+            );
+        }
+        assert_eq!(compilers.started().len(), 1);
     }
-    assert_eq!(compilers.started().len(), 1);
 }
 
 #[test]

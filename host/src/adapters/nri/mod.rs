@@ -197,7 +197,7 @@ impl NriPlugin {
 
     fn unavailable(&self) -> String {
         format!(
-            "the container runtime's NRI is off or away at {} (--nri-socket); switch it on in the runtime's config",
+            "cannot reach the container runtime's NRI at {} (--nri-socket); enable NRI in the runtime's config, or wait for the runtime to start",
             self.socket.display()
         )
     }

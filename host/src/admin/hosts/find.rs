@@ -139,7 +139,7 @@ impl Hosts {
         }
         let why = match self.source {
             Source::Socket(_) => {
-                "the admin socket serves no such node; for a cluster add --cluster"
+                "the admin socket serves no such node; `wasdra status` lists its nodes, and --cluster reaches a cluster's"
             }
             Source::Cluster(_) => "no wasdra pod serves such a node",
         };

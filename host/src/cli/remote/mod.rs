@@ -76,7 +76,7 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Make the registration socket anew, so that the kubelet registers the driver again
+    /// Recreate the registration socket, so that the kubelet registers the driver again
     Reregister {
         #[command(flatten)]
         host: HostArgs,

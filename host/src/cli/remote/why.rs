@@ -85,7 +85,7 @@ fn text(report: &Report) -> Result<String> {
     list("Why", &report.reasons);
     list("Could not be read", &report.unknown);
     list("Events", &report.events);
-    list("Hosts", &report.hosts);
+    list("wasdra on the nodes", &report.hosts);
     for claim in &report.claims {
         let mut lines = vec![format!("Claim {} is {}", claim.name, claim.state)];
         for request in &claim.requests {

@@ -24,6 +24,8 @@ const MAX_WATCHES: usize = 1000;
 const MAX_TEXT_BYTES: usize = 1024;
 /// Callers store these values inside JSON of their own, which must still parse when it is read back.
 const MAX_JSON_DEPTH: usize = 32;
+/// serde_json gives such a key a meaning if it comes first, as it may once the keys are sorted.
+const RESERVED_KEYS: &str = "$serde_json::";
 /// The longest wait for a rescan, so that no deadline overflows.
 const MAX_RESCAN: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -225,8 +227,23 @@ impl JsonReader {
             object.values().all(|value| depth(value) < MAX_JSON_DEPTH),
             "its JSON nests deeper than {MAX_JSON_DEPTH} levels"
         );
+        ensure!(
+            !has_reserved_key(&object),
+            "a key in its JSON starts with {RESERVED_KEYS}"
+        );
         Ok(object)
     }
+}
+
+fn has_reserved_key(object: &JsonObject) -> bool {
+    fn holds_one(value: &Value) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(holds_one),
+            Value::Object(fields) => has_reserved_key(fields),
+            _ => false,
+        }
+    }
+    (object.iter()).any(|(key, value)| key.starts_with(RESERVED_KEYS) || holds_one(value))
 }
 
 fn depth(value: &Value) -> usize {
@@ -240,4 +257,16 @@ fn depth(value: &Value) -> usize {
 /// A guest's text as one short line. Escaping lengthens it, so it is clipped again afterwards.
 fn text(text: &str, max_bytes: usize) -> String {
     clipped(&one_line(&clipped(text, max_bytes)), max_bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_that_would_not_parse_once_it_is_stored_is_refused() {
+        let read = |text| JsonReader::new(&Limits::default()).object(text);
+        assert!(read(r#"{"x": [{"a": 1, "$b": 1}]}"#).is_ok());
+        assert!(read(r#"{"x": [{"a": 1, "$serde_json::private::RawValue": 1}]}"#).is_err());
+    }
 }

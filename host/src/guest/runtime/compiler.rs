@@ -13,13 +13,14 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
+use rayon::ThreadPoolBuilder;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 use wasmtime::component::Component;
 use wasmtime::{Engine, OutOfMemory};
 
-use super::engine::compiling_engine;
+use super::engine::engine;
 use crate::model::text::{clipped, one_line};
 use crate::model::{Limits, format_size};
 use crate::os::sync::blocking;
@@ -151,13 +152,11 @@ impl Compiler {
     }
 
     async fn in_child(&self, program: &Path, wasm: &[u8]) -> Result<Vec<u8>> {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
         // The kernel kills the child when the thread that started it ends, so a short-lived
         // blocking thread must not start it.
         let mut child = tokio::process::Command::new(program)
             .args([COMPILE_COMMAND, &self.limits.compile_memory.to_string()])
             .env_clear()
-            .env("RAYON_NUM_THREADS", threads.min(MAX_THREADS).to_string())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -176,7 +175,10 @@ impl Compiler {
     }
 
     fn explain(&self, Output { status, stderr, .. }: &Output) -> anyhow::Error {
-        let said = one_line(&clipped(String::from_utf8_lossy(stderr).trim(), 2000));
+        let said = String::from_utf8_lossy(stderr);
+        // Rust's advice on backtraces cannot be followed, since the child has no environment.
+        let (said, _) = said.split_once("\nnote: ").unwrap_or((&said, ""));
+        let said = one_line(&clipped(said.trim(), 2000));
         if status.code() == Some(EXIT_INVALID.into()) {
             CompileFailure::permanent(said).into()
         } else if status.signal() == Some(Signal::ABORT.as_raw()) {
@@ -246,7 +248,15 @@ fn lower_limit(resource: Resource, value: u64) -> Result<()> {
 
 /// Compiles a component, or a core module that was built against the WIT, in this process.
 fn compile(wasm: &[u8]) -> Result<Vec<u8>> {
-    let engine = compiling_engine()?;
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    match (ThreadPoolBuilder::new().num_threads(threads.min(MAX_THREADS))).build() {
+        Ok(pool) => pool.install(|| compile_with(&engine(true)?, wasm)),
+        // A limit on processes or memory may leave no room for threads.
+        Err(_) => compile_with(&engine(false)?, wasm),
+    }
+}
+
+fn compile_with(engine: &Engine, wasm: &[u8]) -> Result<Vec<u8>> {
     let damaged = |cause: String| {
         CompileFailure::permanent(format!(
             "it is damaged, or is not a wasdra guest ({cause}); build it with wasdra-sdk for \
@@ -254,7 +264,7 @@ fn compile(wasm: &[u8]) -> Result<Vec<u8>> {
         ))
     };
     let component = if wasm.starts_with(CORE_MODULE_HEADER) {
-        Cow::Owned(into_component(&engine, wasm).map_err(|error| damaged(error_line(&error)))?)
+        Cow::Owned(into_component(engine, wasm).map_err(|error| damaged(error_line(&error)))?)
     } else {
         Cow::Borrowed(wasm)
     };

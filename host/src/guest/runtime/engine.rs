@@ -17,20 +17,11 @@ const TICK: Duration = Duration::from_millis(10);
 /// Half of the smallest thread stack that a guest runs on, so that the host's frames fit too.
 pub const MAX_STACK_BYTES: usize = 1 << 20;
 
-/// Makes an engine that starts no threads.
-fn engine() -> Result<Engine> {
-    Ok(Engine::new(config()?.parallel_compilation(false))?)
-}
-
-/// Makes an engine that compiles on several cores.
-pub fn compiling_engine() -> Result<Engine> {
-    Ok(Engine::new(config()?.parallel_compilation(true))?)
-}
-
-/// Code compiled with it runs in any of our engines, on any CPU of the architecture.
-fn config() -> Result<Config> {
+/// Makes an engine. Code compiled by one runs in any other, on any CPU of the architecture.
+pub fn engine(compiles_in_parallel: bool) -> Result<Engine> {
     let mut config = Config::new();
     config
+        .parallel_compilation(compiles_in_parallel)
         .epoch_interruption(true)
         .max_wasm_stack(MAX_STACK_BYTES)
         .wasm_memory64(false)
@@ -49,7 +40,7 @@ fn config() -> Result<Config> {
         };
         config.target(&format!("{}-unknown-linux-{libc}", std::env::consts::ARCH))?;
     }
-    Ok(config)
+    Ok(Engine::new(&config)?)
 }
 
 /// An engine whose epoch advances while any call runs.
@@ -69,7 +60,7 @@ pub struct Running<'a>(&'a AtomicUsize);
 
 impl Runtime {
     pub fn new(limits: Limits) -> Result<Self> {
-        let engine = engine()?;
+        let engine = engine(false)?;
         let calls = Arc::new(AtomicUsize::new(0));
         let (ticking, watched) = (engine.clone(), Arc::downgrade(&calls));
         let ticker = thread::Builder::new()

@@ -166,7 +166,7 @@ impl Loader {
     ) -> Result<(MachineCode, LinkedCode), CompileFailure> {
         let compile = self.compiler.compile(module.bytes.clone());
         let doing = format!("compiling {} to machine code", module.origin);
-        let machine_code = progress::logged(doing, compile).await?;
+        let machine_code = progress::shown(doing, compile).await?;
         let (engine, began) = (self.engine.clone(), Instant::now());
         let link = move || {
             let linked = LinkedCode::link(&machine_code.load(&engine)?);

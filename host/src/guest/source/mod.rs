@@ -127,7 +127,7 @@ impl Fetcher {
             ModuleRef::Oci(name) => {
                 let (origin, pull) = (reference.to_string(), oci::pull_signed(name, self));
                 let (bytes, signatures) =
-                    progress::logged(format!("pulling {origin}"), pull).await?;
+                    progress::shown(format!("pulling {origin}"), pull).await?;
                 // Hashing a large module takes too long for the async thread.
                 blocking(move || Ok(Module::new(origin, bytes).with_signatures(signatures))).await?
             }

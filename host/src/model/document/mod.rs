@@ -109,7 +109,7 @@ impl Document {
 
     /// Settings that were left out.
     pub fn empty() -> Self {
-        Self::from_json("settings", "{}")
+        Self::from_json("no settings were given", "{}")
     }
 
     /// Takes back what [`json`](Self::json) gave, byte for byte and without parsing it.

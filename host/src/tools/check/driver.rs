@@ -181,7 +181,7 @@ async fn run_checks(
     let offered = devices.len();
     devices.truncate(options.max_devices as usize);
     if devices.is_empty() {
-        report.skip_rest(api_checks, "no healthy device is offered");
+        report.skip_rest(api_checks, "no healthy device is offered; use a node that has one, or a folder from `wasdra capture`");
     } else {
         let driver = DriverUnderTest {
             version,

@@ -63,7 +63,7 @@ pub const WARNINGS: [&str; 5] = [
 
 const LOAD: Check = Check {
     name: "load",
-    advice: "The guest must be built against the WIT of this wasdra release, and must accept its settings.",
+    advice: "The guest must accept its settings (--settings), and be built against a WIT that this wasdra release runs.",
 };
 
 /// Runs every check that applies to the guest. An error means that they could not be run.

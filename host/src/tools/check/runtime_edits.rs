@@ -77,8 +77,11 @@ async fn while_a_pod_runs(
         "discover no longer offers {id} as it was, once a pod has it"
     );
     Ok(match given.is_empty() {
-        true => format!("{id} gives none"),
-        false => format!("{id} gives {}, and stays on offer", given.join(" and ")),
+        true => format!("{id} pins no CPU and moves no link"),
+        false => format!(
+            "a pod with {id} gets {}, and the device stays listed",
+            given.join(" and ")
+        ),
     })
 }
 

@@ -97,7 +97,7 @@ pub async fn push(
         let push = |registry: Registry| registry.push(manifest.clone(), blobs.clone());
         Registry::open(&reference, &args, Access::Push, push).await
     };
-    let pushed = progress::logged(format!("pushing to oci://{name}"), in_own_task(push)).await;
+    let pushed = progress::shown(format!("pushing to oci://{name}"), in_own_task(push)).await;
     pushed.map_err(explain_refusal).context(failure)?;
     Ok(pinned)
 }
