@@ -97,6 +97,7 @@ fn ambiguous_files_are_refused_with_the_line() {
     assert!(refusal("[a]: 1").contains("a key must be plain text"));
     assert!(refusal("<<: [1]").contains("takes a mapping"));
     assert!(refusal("a: 1\nb: [").contains("not valid YAML"));
+    assert!(refusal("a:\n- b:\u{a0}1\n  c: 2").contains("line 2 has a no-break space"));
 }
 
 #[test]

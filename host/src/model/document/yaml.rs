@@ -112,7 +112,11 @@ pub(super) fn parse_all(
     for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| Error {
             line: error.marker().line(),
-            message: format!("not valid YAML or JSON: {}", error.info()),
+            message: format!(
+                "not valid YAML or JSON: {}{}",
+                error.info(),
+                no_break_space_hint(&text)
+            ),
         })?;
         let line = span.start.line();
         builder
@@ -120,6 +124,17 @@ pub(super) fn parse_all(
             .map_err(|message| Error { line, message })?;
     }
     Ok(builder.documents)
+}
+
+/// Text pasted from a web page may have these in place of spaces, and no editor shows them.
+fn no_break_space_hint(text: &str) -> String {
+    let found = text.lines().position(|line| line.contains('\u{a0}'));
+    found.map_or_else(String::new, |at| {
+        format!(
+            "; line {} has a no-break space, which may need to be a plain one",
+            at + 1
+        )
+    })
 }
 
 /// The JSON for an unquoted scalar. A number must print back as it was written. So `0403`,
