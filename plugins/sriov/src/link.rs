@@ -5,8 +5,12 @@ use wasdra_sdk::pci;
 use wasdra_sdk::prelude::*;
 use wasdra_sdk::sysfs::SysDevice;
 
+use crate::offer::Function;
+
 /// For each function, why it cannot be given as a link, if it cannot.
 pub fn obstacles(functions: &[(u16, SysDevice)]) -> Result<Vec<Option<String>>> {
+    // The ledger is read before and after the node, since a claim may begin or end in between.
+    let mut claims = ledger::other_claims();
     let (mut obstacles, mut on_node) = (Vec::new(), Vec::new());
     for (position, (_, function)) in functions.iter().enumerate() {
         obstacles.push(match function.link_name("driver")? {
@@ -20,9 +24,15 @@ pub fn obstacles(functions: &[(u16, SysDevice)]) -> Result<Vec<Option<String>>> 
         on_node.extend(name(function)?.map(|name| (position, name)));
     }
     let names: Vec<_> = on_node.iter().map(|(_, name)| name.as_str()).collect();
-    for ((position, was), obstacle) in on_node.iter().zip(links::obstacles(&names)?) {
-        // The link may have left for a pod since it was seen.
-        if obstacle.is_some() && name(&functions[*position].1)?.as_ref() == Some(was) {
+    let of_links = links::obstacles(&names)?;
+    claims.extend(ledger::other_claims());
+    let held = claims.iter().flat_map(|claim| &claim.devices);
+    let held: Vec<_> =
+        (held.map(|held| Ok(Function::of(&held.device)?.address))).collect::<Result<_>>()?;
+    for ((position, _), obstacle) in on_node.iter().zip(of_links) {
+        // A claimed link may be on its way into its pod or back, and that is no reason to drop it.
+        let address = functions[*position].1.name();
+        if obstacle.is_some() && held.iter().all(|held| held != address) {
             obstacles[*position] = obstacle;
         }
     }

@@ -262,3 +262,21 @@ fn in_link_mode_a_function_keeps_its_driver_and_its_link_goes_into_the_pod() {
     let found = host.discover().unwrap();
     assert!(found.device(DEVICE).is_none() && found.notes[0].contains("default route"));
 }
+
+#[test]
+fn a_claimed_function_stays_on_offer_while_its_link_is_on_the_way_back() {
+    let node = plug(0, json!([]));
+    let card = json!({"vendor": "8086", "device": "10c9", "functions": 1, "mode": "link"});
+    let mut host = TestHost::<Settings>::new(json!({"cards": [card]})).unwrap();
+    host.setup().unwrap();
+    let offered = host.discover().unwrap();
+    let claim = host.claim(&[DEVICE]).unwrap();
+    host.prepare(&claim).unwrap();
+
+    // It has the pod's name for it, and could not be moved again as it is.
+    let folder = pci::device(FIRST).unwrap().path;
+    node.file(&format!("{folder}/net/net1/mtu"), "1300");
+    assert_eq!(host.discover().unwrap(), offered);
+    host.unprepare(&claim).unwrap();
+    assert!(host.discover().unwrap().device(DEVICE).is_none());
+}

@@ -32,7 +32,8 @@ fn check(module: &str, settings: Value, flags: &[&str]) -> String {
 fn the_report_says_what_a_device_gives() {
     let report = check("builtin:cpu", json!({"reserved": 0}), &["--strict"]);
     assert!(
-        report.contains("gives the CPUs 1, and stays") && report.contains(": 20 passed"),
+        report.contains("gets the CPUs 1, and the device stays listed")
+            && report.contains(": 20 passed"),
         "{report}"
     );
     let report = check("builtin:net", json!({"links": ["*"]}), &["--strict"]);
@@ -41,7 +42,7 @@ fn the_report_says_what_a_device_gives() {
         "{report}"
     );
     assert!(
-        report.contains("gives the link lent0 as lent0") && report.contains(": 20 passed"),
+        report.contains("gets the link lent0 as lent0") && report.contains(": 20 passed"),
         "{report}"
     );
 }
