@@ -69,9 +69,10 @@ impl Builder {
         let archive = archive.display().to_string();
         let destination = format!("oci-archive:{archive}:{name}");
         match self {
-            Self::Buildah { .. } => self.command("push").args([name, &destination]).read(),
+            Self::Buildah { .. } => self.packing("push").args([name, &destination]).read(),
             Self::Podman => (self.command("save"))
-                .args(["--format", "oci-archive", "--output", &archive, name])
+                .args(["--format", "oci-archive", "--uncompressed"])
+                .args(["--output", &archive, name])
                 .read(),
             Self::Docker => (self.command("save"))
                 .args(["--output", &archive, name])
@@ -95,7 +96,7 @@ impl Builder {
         build.args(["--manifest", index, "--tag", &name, "--file"]);
         build.arg(file).arg(context).read()?;
         let destination = format!("oci-archive:{}", archive.display());
-        self.command("push")
+        self.packing("push")
             .args([name, destination])
             .read()
             .map(drop)
@@ -104,8 +105,15 @@ impl Builder {
     /// Writes the index and all of its images to `archive` in the OCI layout, under `tag`.
     pub fn save_index(&self, index: &str, archive: &Path, tag: &str) -> Result<()> {
         let destination = format!("oci-archive:{}:{tag}", archive.display());
-        let mut push = self.command("manifest push");
+        let mut push = self.packing("manifest push");
         push.args(["--all", index, &destination]).read().map(drop)
+    }
+
+    /// A buildah command that writes layers. Every node pulls them, so they are compressed hard.
+    fn packing(&self, verb: &str) -> Command {
+        let mut command = self.command(verb);
+        command.args(["--compression-format=gzip", "--compression-level=9"]);
+        command
     }
 
     fn command(&self, verb: &str) -> Command {

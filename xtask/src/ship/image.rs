@@ -113,7 +113,7 @@ pub fn gather(
 }
 
 pub fn check_size(archive: &Path) -> Result<()> {
-    // Docker does not compress the layers that it saves.
+    // The archives of Docker and Podman hold uncompressed layers.
     let packed = Command::new("gzip").arg("--stdout").arg(archive).output();
     let packed = packed.context("cannot start gzip")?;
     ensure!(packed.status.success(), "gzip ended with {}", packed.status);
