@@ -49,9 +49,9 @@ impl fmt::Display for Problem {
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ");
-        match self.driver.as_str() {
-            "" => write!(f, "{}: {message}", self.reason),
-            driver => write!(f, "{} of {driver}: {message}", self.reason),
+        match self.unmentioned_driver() {
+            None => write!(f, "{}: {message}", self.reason),
+            Some(driver) => write!(f, "{} of {driver}: {message}", self.reason),
         }
     }
 }

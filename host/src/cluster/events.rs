@@ -93,11 +93,9 @@ impl RateLimiter {
 
 /// An Event has no field for the driver, so its message must name it, but only once.
 fn message_with_driver(problem: &Problem) -> String {
-    let (driver, message) = (problem.driver.as_str(), problem.message.as_str());
-    let mut words = message.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '.');
-    match driver.is_empty() || words.any(|word| word.trim_end_matches('.') == driver) {
-        true => message.to_owned(),
-        false => format!("{driver}: {message}"),
+    match problem.unmentioned_driver() {
+        Some(driver) => format!("{driver}: {}", problem.message),
+        None => problem.message.clone(),
     }
 }
 
@@ -148,6 +146,7 @@ mod tests {
                 ..problem(0)
             };
             assert_eq!(message_with_driver(&problem), expected);
+            assert_eq!(problem.to_string().contains(" of d: "), expected != message);
         }
     }
 

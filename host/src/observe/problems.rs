@@ -29,6 +29,16 @@ pub struct Problem {
     pub since: String,
 }
 
+impl Problem {
+    /// The driver's name, if there is one and the message does not give it already.
+    pub fn unmentioned_driver(&self) -> Option<&str> {
+        let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '.';
+        let mut words = self.message.split(is_separator);
+        let is_mentioned = words.any(|word| word.trim_end_matches('.') == self.driver);
+        (!self.driver.is_empty() && !is_mentioned).then_some(&self.driver)
+    }
+}
+
 type Key = (String, &'static str, String);
 
 /// A handle to the host's problems, for the whole host or for one driver.

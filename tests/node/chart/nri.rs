@@ -51,13 +51,26 @@ fn the_chart_pins_containers_and_lends_links() {
     node.force_delete_pod("rolled");
     wire.wait_back();
 
-    // The mover alone takes the link back.
+    // A container whose pod has the link needs no mover to start again.
+    let select_nodes = |daemon_set: &str, label: Option<&str>| {
+        let patch = json!({"spec": {"template": {"spec": {"nodeSelector": {"no": label}}}}});
+        node.patch(
+            &format!("/apis/apps/v1/namespaces/default/daemonsets/{daemon_set}"),
+            patch,
+        );
+    };
     wire.lend_to("orphaned");
-    let elsewhere = json!({"spec": {"template": {"spec": {"nodeSelector": {"no": "node"}}}}});
-    node.patch(
-        "/apis/apps/v1/namespaces/default/daemonsets/wasdra",
-        elsewhere,
-    );
+    select_nodes("wasdra-link-mover", Some("node"));
+    wait_until("the mover is gone", || {
+        release.pods("link-mover").is_empty()
+    });
+    links::kill_and_wait_restart(&node, "orphaned", "container");
+    wire.assert_in("orphaned");
+    select_nodes("wasdra-link-mover", None);
+    node.kubectl(["rollout", "status", "daemonset/wasdra-link-mover"]);
+
+    // The mover alone takes the link back.
+    select_nodes("wasdra", Some("node"));
     wait_until("the host is gone", || release.pods("node").is_empty());
     node.force_delete_pod("orphaned");
     wire.wait_back();

@@ -83,11 +83,12 @@ impl Wire {
         self.node.wait_devices(NET, 1);
         self.node
             .create_claim(Claim::new(pod).request("link", NET).config(NET, parameters));
-        self.node.create(Pod::new(pod).claim(pod));
+        self.node
+            .create(Pod::new(pod).claim(pod).spec("restartPolicy", "Always"));
     }
 
     #[track_caller]
-    fn assert_in(&self, pod: &str) {
+    pub fn assert_in(&self, pod: &str) {
         let seen = self.node.exec(
             pod,
             "ip address show dev net1 && ip route && ping -c 1 -W 20 192.0.2.1",
@@ -130,13 +131,17 @@ pub fn assert_reported(node: &Node, claim: &str) {
     });
 }
 
-/// Ends the pod's sandbox behind the kubelet's back, which then makes a new one.
-fn kill_sandbox(node: &Node, pod: &str) {
+/// Kills the pod's `sandbox` or its `container`, and waits until the kubelet has made a new one.
+pub fn kill_and_wait_restart(node: &Node, pod: &str, kind: &str) {
     let filter = format!(
-        r#"labels."io.kubernetes.pod.name"=={pod},labels."io.cri-containerd.kind"==sandbox"#
+        r#"labels."io.kubernetes.pod.name"=={pod},labels."io.cri-containerd.kind"=={kind}"#
     );
-    let sandbox = node.ctr(["containers", "list", "--quiet", &filter]);
-    node.ctr(["tasks", "kill", "--signal", "KILL", sandbox.trim()]);
+    let id = node.ctr(["containers", "list", "--quiet", &filter]);
+    node.ctr(["tasks", "kill", "--signal", "KILL", id.trim()]);
+    wait_until("the pod runs again", || {
+        let container = &node.pod(pod).unwrap()["status"]["containerStatuses"][0];
+        container["restartCount"] == 1 && container["ready"] == true
+    });
 }
 
 #[test]
@@ -169,24 +174,9 @@ fn a_link_comes_back_however_its_pod_ends() {
     wire.wait_back();
 
     // This sandbox is made anew while the host is away, and the runtime forgets its plugins too.
-    node.wait_devices(NET, 1);
-    node.create_claim(
-        Claim::new("again")
-            .request("link", NET)
-            .config(NET, parameters()),
-    );
-    node.create(
-        Pod::new("again")
-            .claim("again")
-            .spec("restartPolicy", "Always"),
-    );
-    node.wait_running("again");
+    wire.lend_to("again");
     host.kill();
-    kill_sandbox(&node, "again");
-    wait_until("the pod runs in a new sandbox", || {
-        let container = &node.pod("again").unwrap()["status"]["containerStatuses"][0];
-        container["restartCount"] == 1 && container["ready"] == true
-    });
+    kill_and_wait_restart(&node, "again", "sandbox");
     node.restart_component(Component::Containerd);
     host.restart();
     wait_until("the new sandbox has the link", || {
