@@ -275,7 +275,7 @@ fn a_claimed_function_stays_on_offer_while_its_link_is_on_the_way_back() {
 
     // It has the pod's name for it, and could not be moved again as it is.
     let folder = pci::device(FIRST).unwrap().path;
-    node.file(&format!("{folder}/net/net1/mtu"), "1300");
+    node.file(format!("{folder}/net/net1/mtu"), "1300");
     assert_eq!(host.discover().unwrap(), offered);
     host.unprepare(&claim).unwrap();
     assert!(host.discover().unwrap().device(DEVICE).is_none());
